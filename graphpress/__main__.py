@@ -1,0 +1,5 @@
+import sys
+
+from graphpress.cli.main import main
+
+sys.exit(main())

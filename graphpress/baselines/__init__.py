@@ -1,0 +1,1 @@
+"""The other search methods, one file each."""

@@ -1,0 +1,92 @@
+"""The `graphpress` command."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from graphpress import __version__
+from graphpress.cli.flags import COMMANDS, Parser, make_parser, make_request
+from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
+from graphpress.pipeline.request import Request
+from graphpress.util.clock import Clock
+from graphpress.util.text import printable
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
+    """Returns the exit code. `prog` is how the user called the subcommand, if not through `graphpress`."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        command = _command(words[:1])
+        _execute(command, words[1:], prog or f"graphpress {command}")
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:  # users get a sentence; --debug gets the traceback as well
+        if "--debug" in words:
+            traceback.print_exc()
+        failure = _explained(error)
+        print(f"error: {printable(str(failure))}", file=sys.stderr)
+        return failure.exit_code
+    return 0
+
+
+def _command(words: list[str]) -> str:
+    parser = Parser("graphpress", description="Make an ONNX model smaller and faster, with measured quality.")
+    parser.add_argument("--version", action="version", version=f"graphpress {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, meaning in COMMANDS.items():
+        commands.add_parser(name, help=meaning)
+    return str(parser.parse_args(words or ["--help"]).command)
+
+
+def _execute(command: str, words: list[str], prog: str) -> None:
+    arguments = make_parser(command, prog).parse_args(words)
+    request = make_request(arguments, f"{prog} {shlex.join(words)}".strip())
+    clock = Clock(request.time_limit_s)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
+    if arguments.input:
+        _run(request, clock)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with clock.stage("import"):
+            from graphpress.example import write_example
+            from graphpress.util.progress import Progress
+        files = write_example(Path(folder), Progress(clock, request.quiet))
+        _run(replace(request, input=files["input"], data=files["data"], val=files["val"], test=files["test"]), clock)
+    print(
+        f"\nThat was the built-in example. For your own model:\n  {prog} --input model.onnx --data samples.npz --max-size 0.125"
+    )
+
+
+def _run(request: Request, clock: Clock) -> None:
+    with clock.stage("import"):
+        from graphpress.pipeline.run import run
+        from graphpress.report.summary import summary_text
+    result = run(request, clock)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(summary_text(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    if result["miss"]:
+        raise BudgetError(result["miss"])
+
+
+def _explained(error: Exception) -> GraphpressError:
+    if isinstance(error, GraphpressError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        return InputError(
+            f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+        )
+    if isinstance(error, MemoryError):
+        return GraphpressError("The machine ran out of memory. Give fewer or smaller samples.")
+    return GraphpressError(
+        f"graphpress failed ({type(error).__name__}: {first_line(error)}). Please report it, with the output of --debug."
+    )

@@ -1,0 +1,1 @@
+"""Rounding weights and rewriting a network for a plan."""

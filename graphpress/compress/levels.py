@@ -1,0 +1,71 @@
+"""Choosing the integers that a layer's codes stand for, and a scale for each output channel.
+
+Weights are bell-shaped, so levels that lie closer together near zero lose less than evenly spaced ones. The levels
+are int8 values, looked up when the model loads, so the kernels that run are the ordinary ones.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+PEAK = 63  # 2 * 255 * 64 < 2**15, so two uint8 x level products cannot saturate 16 bits
+BINS = 256  # of a channel's histogram, over [-largest weight, largest weight]
+BENDS = (0.01, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)  # from even spacing to crowded at zero
+REACHES = 2 ** torch.linspace(-3, 0.125, 51)  # the top level, as a share of the channel's largest weight
+
+
+@cache
+def level_tables(bits: int) -> Tensor:
+    """The candidate tables, (tables, 2**bits), each ascending. From 7 bits on, every integer is a level."""
+    half = 2 ** (bits - 1)
+    steps = torch.arange(-half, half, dtype=torch.float32)
+    if bits >= 7:
+        return steps[None]
+    even = (steps + 0.5) / (half - 0.5), steps / half  # without and with a level at zero
+    bends = torch.tensor(BENDS)[:, None]
+    return torch.cat([torch.round(PEAK * torch.sinh(bends * t) / torch.sinh(bends)) for t in even])
+
+
+def nearest(table: Tensor, values: Tensor) -> Tensor:
+    """The index of the level that is closest to each value."""
+    return torch.bucketize(values, (table[1:] + table[:-1]) / 2)
+
+
+@cache
+def _bin_errors(bits: int) -> Tensor:
+    """(bins, tables, reaches): the mean squared rounding error in each bin, for a channel whose largest weight is 1."""
+    points = (torch.arange(BINS * 8) + 0.5) / (BINS * 4) - 1
+    errors = []
+    for table in level_tables(bits):
+        scales = REACHES / table[-1]
+        rounded = table[nearest(table, points[:, None] / scales)] * scales
+        errors.append((points[:, None] - rounded).square().view(BINS, 8, -1).mean(1))
+    return torch.stack(errors, 1)
+
+
+class ChannelHistograms:
+    """One histogram per channel stands in for its weights, so that trying a table and a scale is one dot product."""
+
+    def __init__(self, weight: Tensor, importance: Tensor) -> None:
+        """weight: (groups, channels, inputs). importance: (groups, inputs), the cost of a squared error."""
+        self.largest = weight.abs().amax(2).flatten()
+        unit = self.largest.clamp_min(1e-30).view(len(weight), -1, 1)
+        self.counts = torch.zeros(*weight.shape[:2], BINS)
+        rows = max(1, 2**22 // weight[:, 0].numel())  # bounds the memory of the indices
+        for part, scale, counts in zip(*(x.split(rows, 1) for x in (weight, unit, self.counts)), strict=True):
+            bins = (part / scale).add_(1).mul_(BINS / 2).long().clamp_(max=BINS - 1)
+            counts.scatter_add_(2, bins, importance[:, None].expand_as(part))
+        self.counts = self.counts.view(-1, BINS)
+
+    def choose(self, bits: int) -> tuple[Tensor, Tensor, float]:
+        """The layer's table, each channel's scale, and the error that they are expected to give."""
+        errors = _bin_errors(bits)
+        by_reach = (self.counts @ errors.flatten(1)).view(-1, *errors.shape[1:])
+        least, reach = by_reach.min(2)
+        totals = self.largest.square() @ least
+        best = int(totals.argmin())
+        table = level_tables(bits)[best]
+        return table, self.largest * REACHES[reach[:, best]] / table[-1], float(totals[best])

@@ -1,0 +1,65 @@
+"""Collects the nodes and constants of a rewritten network, and remembers which layer each is for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from graphpress.network.network import Names
+from graphpress.util.arrays import Array
+
+
+class Writer:
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.owners: list[int | None] = []
+        self.constants: dict[str, Array] = {}
+        self.owner: int | None = None  # the layer that is being written
+        self.shared_bytes: dict[object, int] = {}  # per constant that any layer may use, by its content
+        self.new_bytes: Counter[int | None] = Counter()  # per layer, of its nodes and its own constants
+        self._names = Names(taken)
+        self._shared: dict[object, str] = {}
+
+    def fresh(self) -> str:
+        return self._names.fresh()
+
+    def constant(self, value: Array | np.generic) -> str:
+        name = self.fresh()
+        self.constants[name] = np.asarray(value)
+        self.new_bytes[self.owner] += constant_bytes(name, self.constants[name])
+        return name
+
+    def shared(self, value: Array | np.generic) -> str:
+        """A small constant that is stored once, however many layers ask for it."""
+        array = np.asarray(value)
+        key = (array.dtype.str, array.shape, array.tobytes())
+        if key not in self._shared:
+            name = self._shared[key] = self.fresh()
+            self.constants[name], self.shared_bytes[key] = array, constant_bytes(name, array)
+        return self._shared[key]
+
+    def add(self, node: onnx.NodeProto) -> None:
+        self.nodes.append(node)
+        self.owners.append(self.owner)
+        self.new_bytes[self.owner] += _field_bytes(node.ByteSize())
+
+    def op(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or self.fresh()
+        self.add(helper.make_node(op_type, inputs, [output], **attributes))
+        return output
+
+
+def constant_bytes(name: str, array: Array) -> int:
+    """What an initializer adds to the file."""
+    header = onnx.TensorProto(name=name, dims=array.shape, data_type=onnx.TensorProto.FLOAT).ByteSize()
+    return _field_bytes(header + _field_bytes(array.nbytes))
+
+
+def _field_bytes(payload: int) -> int:
+    """Protobuf stores a tag, the length in groups of seven bits, and the payload."""
+    return 1 + max(1, -(-payload.bit_length() // 7)) + payload

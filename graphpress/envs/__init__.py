@@ -1,0 +1,1 @@
+"""Masked, batched environments. They know nothing of ONNX."""

@@ -1,0 +1,187 @@
+"""The compression environment: one node a step, least loss within every budget, and no dead end."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphpress.envs.interface import Observation, Scores
+from graphpress.envs.pricing import Prices, find_prices
+from graphpress.envs.witnesses import find_witnesses, usage
+from graphpress.graph.dgl_form import to_dgl
+from graphpress.graph.graph import COSTS, Costs
+from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.util.arrays import Array
+
+ROUNDING = 1e-12  # totals are summed in more than one order
+SAME_RUNG = 1.04  # options whose costs differ by less than this factor count as equally dear
+
+
+class NoPlanFits(Exception):
+    def __init__(self, closest: Array) -> None:
+        super().__init__("no plan meets every budget")
+        self.closest = closest
+
+
+class CompressionEnv:
+    def __init__(self, tables: Tables, budgets: Costs) -> None:
+        self.tables = tables
+        self.limits = np.array([np.inf, *(max(budgets.get(key, np.inf), 1e-30) for key in COSTS)]) * (1 + ROUNDING)
+        self.budgeted = np.flatnonzero(np.isfinite(self.limits))
+        self.witnesses = find_witnesses(tables, self.limits)
+        if self.usage(self.witnesses[0]) > 1:
+            raise NoPlanFits(self.witnesses[0])
+        # Large nodes go first, so that small ones are left to use up the budgets exactly.
+        shares = np.array([(np.median(table, 0) / self.limits).sum() for table in tables.own])
+        self.order = np.argsort(-shares, kind="stable")
+
+    @cached_property
+    def prices(self) -> Prices:
+        return find_prices(self.tables, self.limits, self.witnesses)
+
+    @cached_property
+    def unit(self) -> float:
+        """A typical node's loss under these budgets."""
+        losses = np.concatenate([table[:, LOSS] for table in self.tables.own])
+        return max(self.prices.level, float(losses[losses > 0].min(initial=1.0))) / len(self.order)
+
+    @cached_property
+    def room(self) -> Array:
+        """(steps, columns): how far the reference plan's nodes, from each step on, lie above their cheapest options."""
+        reference = self.prices.reference
+        spare = np.array([self.tables.own[n][reference[n]] - self.tables.own[n].min(0) for n in self.order])
+        room: Array = np.cumsum(spare[::-1], 0)[::-1] / self.limits
+        return room
+
+    @cached_property
+    def graph(self) -> Any:
+        reference, weights = self.prices.reference, self.prices.weights / self.unit
+        at_reference, margins = [], []
+        for node, option in enumerate(reference):
+            priced = self.tables.local(node, reference) * weights
+            at_reference.append(priced[option])
+            margins.append(np.delete(priced.sum(1) - priced[option].sum(), option).min(initial=100))
+        rank = np.argsort(self.order) / len(self.order)
+        return to_dgl(
+            self.tables, np.column_stack([np.arcsinh(at_reference), np.arcsinh(10 * np.array(margins)), rank])
+        )
+
+    @cached_property
+    def positions(self) -> Array:
+        """First the rung of the leading budget's cost, then the rank within that rung by the other costs."""
+        leading, *others = dict.fromkeys([*self.budgeted, *COLUMNS.values()])
+        positions = np.full((len(self.order), self.tables.counts.max(), 2), np.inf)
+        for node, table in enumerate(self.tables.own):
+            by_cost = np.argsort(table[:, leading], kind="stable")
+            costs = table[by_cost, leading]
+            rungs = np.cumsum(np.r_[False, costs[1:] > costs[:-1] * SAME_RUNG])
+            for rung in range(rungs[-1] + 1):
+                options = by_cost[rungs == rung]
+                options = options[np.lexsort(table[options][:, others[::-1]].T)]
+                positions[node, options] = np.c_[np.full(len(options), rung), np.arange(len(options))]
+        return positions
+
+    def reset(self, batch: int) -> CompressionEpisodes:
+        return CompressionEpisodes(self, batch)
+
+    def usage(self, plans: Array) -> Array:
+        return usage(self.tables, self.limits, plans)
+
+    def decode(self, preferences: Array) -> Array:
+        real = np.arange(preferences.shape[2]) < self.tables.counts[:, None]
+        plans: Array = np.where(real, preferences, -np.inf).argmax(2)
+        if len(over := np.flatnonzero(self.usage(plans) > 1)):
+            completions = Completions(self, self.witnesses, len(over))
+            for node in self.order:
+                allowed = completions.consider(node).any(1)
+                wishes = preferences[over, node, : allowed.shape[1]]
+                completions.choose(np.where(allowed, wishes.clip(-1e300), -np.inf).argmax(1))
+            plans[over] = completions.plans[:, 0]
+        return plans
+
+    def uniform_plans(self) -> Array:
+        """A node without an option of some name takes the one that the name starts with (w4 for w4a8), or its first."""
+        menus = [[option.name for option in node.options] for node in self.tables.graph.nodes]
+
+        def closest(menu: list[str], name: str) -> int:
+            return max(range(len(menu)), key=lambda index: len(menu[index]) * name.startswith(menu[index]))
+
+        names = list(dict.fromkeys(name for menu in menus for name in menu))[: 4 * self.tables.counts.max()]
+        return np.unique([[closest(menu, name) for menu in menus] for name in names], axis=0)
+
+    def score(self, plans: Array) -> Scores:
+        totals = self.tables.totals(plans)
+        reward = (self.prices.level - totals[:, LOSS]) / self.unit
+        return Scores(totals[:, LOSS], reward, {key: totals[:, COLUMNS[key]] for key in self.tables.graph.costs})
+
+
+class Completions:
+    """For each episode, its choices so far put into each of some complete plans.
+
+    An option is allowed if one of these stays inside every budget with it. Such a plan's own option changes nothing,
+    so some option is always allowed.
+    """
+
+    def __init__(self, env: CompressionEnv, plans: Array, batch: int) -> None:
+        self._env = env
+        self.plans = np.tile(plans, (batch, 1, 1))  # (batch, plans, nodes)
+        self.totals = np.tile(env.tables.totals(plans), (batch, 1, 1))
+
+    def consider(self, node: int) -> Array:
+        """(batch, plans, options): whether each plan fits with each option of the node."""
+        local = self._env.tables.local(node, self.plans)
+        current = local[:, np.arange(local.shape[1]), self.plans[0, :, node]]  # undecided, so alike in all episodes
+        self.node, self.changes = node, local - current[:, :, None]
+        fits = np.ones(local.shape[:3], bool)
+        for column in self._env.budgeted:
+            fits &= self.totals[:, :, None, column] + self.changes[..., column] <= self._env.limits[column]
+        return fits
+
+    def choose(self, options: Array) -> None:
+        self.totals += self.changes[np.arange(len(options)), :, options]
+        self.plans[:, :, self.node] = options[:, None]
+
+
+class CompressionEpisodes:
+    """Marginal losses and costs are taken against the reference plan, which stands in for the undecided nodes."""
+
+    def __init__(self, env: CompressionEnv, batch: int) -> None:
+        self._env, self._step = env, 0
+        self._completions = Completions(env, np.concatenate([env.prices.reference[None], env.witnesses]), batch)
+        self._fits = self._completions.consider(env.order[0])
+
+    def _priced(self) -> Array:
+        priced: Array = self._completions.changes[:, 0] * (self._env.prices.weights / self._env.unit)
+        return priced
+
+    def observe(self) -> Observation:
+        env, node, priced = self._env, self._completions.node, self._priced()
+        steps, batch = len(env.order), len(priced)
+        slack = np.where(np.isfinite(env.limits), 1 - self._completions.totals[:, 0] / env.limits, 0)
+        pace = np.arcsinh(10 * slack[:, 1:] / (env.room[self._step, 1:] + 1e-6)).clip(-4, 4)
+        worth = env.prices.weights * np.where(np.isfinite(env.limits), env.limits, 0) / env.unit
+        progress = np.tile([self._step / steps, np.log(steps - self._step) / 4], (batch, 1))
+        context = np.column_stack([pace, np.arcsinh(slack * worth)[:, 1:], progress])
+
+        own = (env.tables.own[node] - env.tables.own[node][env.prices.reference[node]]) @ env.prices.weights / env.unit
+        regret = priced.sum(2)
+        left = (slack * worth)[:, None, 1:] - priced[..., 1:]  # the worth of what each option leaves unspent
+        signed = np.dstack([priced, 10 * regret, 10 * (regret - own), 3 * left])
+        features = np.dstack([np.arcsinh(signed).clip(-6, 6) / 2, self._fits[:, 0], self._fits.mean(1)])
+        return Observation(context, features, self._fits.any(1), priced[..., LOSS], priced[..., 1:])
+
+    def step(self, actions: Array) -> Array:
+        rows = np.arange(len(actions))
+        if not self._fits[rows, :, actions].any(1).all():
+            raise ValueError("an action is masked")
+        rewards: Array = -self._priced()[rows, actions].sum(1)
+        self._completions.choose(actions)
+        self._step += 1
+        if self._step < len(self._env.order):
+            self._fits = self._completions.consider(self._env.order[self._step])
+        return rewards
+
+    def plans(self) -> Array:
+        return self._completions.plans[:, 0].copy()

@@ -1,0 +1,84 @@
+"""What a search method may know about an environment. Nothing here is particular to compression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from graphpress.util.arrays import Array
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One node's choice, for a batch of episodes. Losses and costs share one unit, in which 1 is a typical loss."""
+
+    context: Array  # (batch, context features)
+    features: Array  # (batch, options, option features)
+    mask: Array  # (batch, options); never all False in a row
+    loss: Array  # (batch, options), marginal
+    costs: Array  # (batch, options, costs), marginal, each at the whole graph's price for it
+
+
+@dataclass(frozen=True)
+class Scores:
+    loss: Array  # (plans,); lower is better, and NaN is worst
+    reward: Array  # (plans,); the whole return of an episode that ends in the plan
+    costs: dict[str, Array]
+
+
+class Episodes(Protocol):
+    """A batch of episodes, all at the same step. Step t decides the node `order[t]`."""
+
+    def observe(self) -> Observation: ...
+
+    def step(self, actions: Array) -> Array:
+        """Take an allowed option in each episode. The rewards are hints: `Scores.reward` settles their sum."""
+        ...
+
+    def plans(self) -> Array:
+        """(batch, nodes), once every node is decided."""
+        ...
+
+
+class Environment(Protocol):
+    @property
+    def graph(self) -> Any:
+        """A DGL graph with `ndata["features"]`."""
+        ...
+
+    @property
+    def order(self) -> Array: ...
+
+    @property
+    def positions(self) -> Array:
+        """(nodes, options, 2). Similar options lie about 1 apart, dearer ones further along the first axis.
+
+        It says nothing about losses. Nodes with fewer options than others are padded with infinity.
+        """
+        ...
+
+    def reset(self, batch: int) -> Episodes: ...
+
+    def usage(self, plans: Array) -> Array:
+        """The largest share of any budget that each plan takes; up to 1 is allowed. This scores nothing."""
+        ...
+
+    def decode(self, preferences: Array) -> Array:
+        """(batch, nodes, options) to plans: at each node, the most preferred option that is allowed."""
+        ...
+
+    def uniform_plans(self) -> Array:
+        """The plans that make the same choice everywhere, allowed or not."""
+        ...
+
+    def score(self, plans: Array) -> Scores: ...
+
+
+class Searcher(Protocol):
+    def ask(self, most: int) -> Array:
+        """Between 1 and `most` allowed plans, or none when the method has nothing more to try."""
+        ...
+
+    def tell(self, scores: Scores) -> dict[str, float]:
+        """Learn from the scores of the last plans; returns the method's own diagnostics."""
+        ...

@@ -1,0 +1,71 @@
+"""Budgets as users write them, and costs as users read them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from graphpress.errors import InputError
+from graphpress.graph.graph import Costs
+
+FLAGS = {"bytes": "--max-size", "latency_ms": "--max-latency", "macs": "--max-macs"}
+NAMES = {"bytes": "size", "latency_ms": "latency", "macs": "MACs"}
+EXAMPLES = {"bytes": "6MB", "latency_ms": "9ms", "macs": "900M"}
+UNITS = {
+    "bytes": {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30},
+    "latency_ms": {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3},
+    "macs": {
+        prefix + suffix: factor
+        for prefix, factor in {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}.items()
+        for suffix in ("", "mac", "macs")
+        if prefix + suffix
+    },
+}
+MAX_FRACTION = 2  # a little over 1 is meaningful ("no slower"); far over it, a unit has been forgotten
+AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)")
+
+
+@dataclass(frozen=True)
+class Budget:
+    amount: float
+    relative: bool  # a fraction of the original's cost, not bytes, milliseconds or MACs
+
+
+def parse_budget(cost: str, text: str) -> Budget:
+    match = AMOUNT.fullmatch(text.strip().lower())
+    amount, unit = (float(match[1]), match[2]) if match else (0.0, "")
+    if 0 < amount < 1e30 and unit in UNITS[cost]:
+        return Budget(amount * UNITS[cost][unit], relative=False)
+    fraction = {"": amount, "%": amount / 100}.get(unit, 0)
+    if 0 < fraction <= MAX_FRACTION:
+        return Budget(fraction, relative=True)
+    raise InputError(
+        f"{FLAGS[cost]} {text} is not a budget. Give a fraction of the original, such as 0.25, "
+        f"or an amount with its unit, such as {EXAMPLES[cost]}."
+    )
+
+
+def resolve(budgets: dict[str, Budget], original: Costs) -> Costs:
+    if missing := [cost for cost in budgets if cost not in original]:
+        raise InputError(
+            f"{FLAGS[missing[0]]} needs {missing[0]!r} in every option of the graph. Add it there, or use another budget."
+        )
+    return {cost: budget.amount * (original[cost] if budget.relative else 1) for cost, budget in budgets.items()}
+
+
+def cost_text(cost: str, amount: float) -> str:
+    if cost == "latency_ms":
+        return f"{amount:.4g} ms"
+    prefix, factor = next(((p, f) for p, f in (("G", 1e9), ("M", 1e6), ("k", 1e3)) if amount >= f), ("", 1))
+    return f"{amount / factor:.4g} {prefix}{'B' if cost == 'bytes' else 'MACs'}"
+
+
+def miss_text(costs: Costs, budgets: Costs, original: Costs, source: str) -> str:
+    """The budgets that `costs` breaks, each with the figure reached. `source` is measured or predicted."""
+    missed = [cost for cost, limit in budgets.items() if costs[cost] > limit]
+    parts = [
+        f"{cost_text(cost, costs[cost])} ({costs[cost] / (original[cost] or 1):.4g} of the original, {source}) against "
+        f"a budget of {cost_text(cost, budgets[cost])}"
+        for cost in missed
+    ]
+    return f"the closest plan takes {' and '.join(parts)}. Raise {' and '.join(FLAGS[cost] for cost in missed)}"

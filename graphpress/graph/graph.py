@@ -1,0 +1,46 @@
+"""The profiled problem: a loss and costs for each option of each node, and what neighbours add to them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+COSTS = ("bytes", "latency_ms", "macs")
+Costs = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    loss: float
+    costs: Costs
+    domain: str = "float"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    op: str
+    options: tuple[Option, ...]  # the first is the uncompressed one
+    shape: tuple[int, ...] = ()  # of the weight, output channels first
+
+
+@dataclass(frozen=True)
+class Edge:
+    src: int
+    dst: int
+    conversion_ms: float = 0.0  # paid when the domains of the two ends differ
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    fixed: Costs = field(default_factory=dict)  # what no option changes
+    original: Costs = field(default_factory=dict)  # measured on the user's file, where the first options' sum differs
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def costs(self) -> tuple[str, ...]:
+        """The costs that every option states."""
+        return tuple(key for key in COSTS if all(key in o.costs for node in self.nodes for o in node.options))

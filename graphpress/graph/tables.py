@@ -1,0 +1,80 @@
+"""A graph as arrays, for scoring many plans at once. A plan holds the index of an option for each node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpress.graph.graph import COSTS, Costs, Edge, Graph, Node
+from graphpress.util.arrays import Array
+
+LOSS = 0  # the last axis of a table holds the loss, then COSTS
+COLUMNS = {key: 1 + index for index, key in enumerate(COSTS)}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A term of the totals that depends on the options of a few nodes."""
+
+    nodes: tuple[int, ...]
+    table: Array  # (options of each node..., 1 + len(COSTS))
+
+
+class Tables:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.counts = np.array([len(node.options) for node in graph.nodes])
+        self.own = [_own_table(node) for node in graph.nodes]
+        self.couplings = [
+            _conversion(graph, edge) for edge in graph.edges if edge.conversion_ms and edge.src != edge.dst
+        ]
+        self.fixed = np.array([0.0, *(graph.fixed.get(key, 0.0) for key in COSTS)])
+        # Per node, each coupling that it is in: the other nodes, and the table with its own axis after theirs.
+        self._around: list[list[tuple[list[int], Array]]] = [[] for _ in graph.nodes]
+        for factor in self.couplings:
+            for axis, node in enumerate(factor.nodes):
+                others = [other for other in factor.nodes if other != node]
+                self._around[node].append((others, np.ascontiguousarray(np.moveaxis(factor.table, axis, -2))))
+        self.factors = [Factor((node,), table) for node, table in enumerate(self.own)] + self.couplings
+        self._flatten()
+
+    def _flatten(self) -> None:
+        """All tables in one array, so that `totals` is a single look-up."""
+        cells = [factor.table.reshape(-1, len(self.fixed)) for factor in self.factors]
+        self._cells, self._starts = np.concatenate(cells), np.cumsum([0, *map(len, cells[:-1])])
+        shape = max(len(factor.nodes) for factor in self.factors), len(cells)
+        self._members, self._strides = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        for column, factor in enumerate(self.factors):
+            for row, node in enumerate(factor.nodes):
+                self._members[row, column] = node
+                self._strides[row, column] = np.prod(factor.table.shape[row + 1 : -1])
+
+    def totals(self, plans: Array) -> Array:
+        """plans: (..., nodes). Returns (..., 1 + len(COSTS))."""
+        cells = self._starts + (plans[..., self._members] * self._strides).sum(-2)
+        totals: Array = self.fixed + np.ones(len(self._starts)) @ self._cells.take(cells, axis=0)
+        return totals
+
+    def local(self, node: int, plans: Array) -> Array:
+        """(..., options, 1 + len(COSTS)): all that depends on the node's option, with the others as in `plans`."""
+        terms = np.broadcast_to(self.own[node], (*plans.shape[:-1], *self.own[node].shape))
+        for others, table in self._around[node]:
+            terms = terms + table[tuple(plans[..., other] for other in others)]
+        return terms
+
+    def original(self) -> Costs:
+        """What a budget given as a fraction is a fraction of."""
+        totals = self.totals(np.zeros(len(self.counts), np.int64))
+        return {key: self.graph.original.get(key, float(totals[COLUMNS[key]])) for key in self.graph.costs}
+
+
+def _own_table(node: Node) -> Array:
+    return np.array([[option.loss, *(option.costs.get(key, 0.0) for key in COSTS)] for option in node.options])
+
+
+def _conversion(graph: Graph, edge: Edge) -> Factor:
+    sources, targets = (np.array([o.domain for o in graph.nodes[end].options]) for end in (edge.src, edge.dst))
+    table = np.zeros((len(sources), len(targets), 1 + len(COSTS)))
+    table[..., COLUMNS["latency_ms"]] = edge.conversion_ms * (sources[:, None] != targets)
+    return Factor((edge.src, edge.dst), table)

@@ -1,0 +1,108 @@
+"""Each layer's time under each of its kernels, and the cost of passing between float and int8.
+
+Layers are timed inside whole models, by ONNX Runtime's profiler, since a layer timed alone would find its weights in
+the cache and pay for layout changes that a network does not. Weights are unpacked at load, so only the kernel matters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphpress.compress.build import Builder, Settings
+from graphpress.compress.settings import Setting, computes_of
+from graphpress.measure.attribution import Tagged
+from graphpress.measure.runtime import trace_kernels
+from graphpress.measure.timing import Stopwatch
+from graphpress.network.layers import Layer
+
+TIMED = (Setting(7, "static"), Setting(7, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))
+CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
+WARM_UP, MIN_RUNS, MAX_RUNS = 2, 3, 40
+STEPS = len(TIMED) + 2
+
+
+def kernel_of(layer: Layer, setting: Setting) -> str:
+    if setting.compute != "float":
+        return f"{setting.compute} {'unsigned' if setting.unsigned else 'signed'}"
+    return "rows" if layer.kind == "table" and setting.bits <= 8 else "float"
+
+
+@dataclass
+class Latencies:
+    by_kernel: dict[tuple[int, str], float] = field(default_factory=dict)  # ms, per layer and kernel
+    fixed_ms: float = 0.0  # of the nodes ahead of all layers
+    conversion_ms: dict[tuple[int, int], float] = field(default_factory=dict)  # per edge
+
+
+class LatencyProfiler:
+    def __init__(self, builder: Builder, stopwatch: Stopwatch, seconds: float) -> None:
+        """`seconds` is the time to spend on each model."""
+        self._builder, self._stopwatch, self._seconds = builder, stopwatch, seconds
+        self._converting_ms: list[float] = []  # per timed model
+        self.latencies = Latencies()
+
+    def run(self, elements: dict[str, int], tick: Callable[[], object]) -> Latencies:
+        """`elements` is the size of each tensor on an edge. `tick` is called after each of STEPS steps."""
+        layers = self._builder.layers
+        self._time_kernels({index: self._builder.settings_of(index)[0] for index in range(len(layers))})
+        tick()
+        for wanted in TIMED:
+            self._time_kernels({index: _closest(layer, wanted) for index, layer in enumerate(layers)})
+            tick()
+        self._time_conversions(elements)
+        tick()
+        return self.latencies
+
+    def _time_kernels(self, settings: Settings) -> None:
+        known = self.latencies.by_kernel
+        keys = [(index, kernel_of(self._builder.layers[index], setting)) for index, setting in settings.items()]
+        if all(key in known for key in keys):
+            return
+        model, by_owner = self._trace(settings)
+        # The profiler has its own overhead and the machine's speed drifts, so its times serve only as shares.
+        familiar = [key for key in keys if key in known]
+        if (traced := sum(by_owner[index] for index, _ in familiar)) > 0.7 * sum(by_owner.values()):
+            scale = sum(known[key] for key in familiar) / traced
+        else:
+            scale = self._stopwatch.latency_ms(model, self._seconds * 0.6) / (sum(by_owner.values()) or 1)
+        if not known:
+            self.latencies.fixed_ms = scale * by_owner[None]
+        for key in keys:
+            known.setdefault(key, scale * by_owner[key[0]])
+
+    def _time_conversions(self, elements: dict[str, int]) -> None:
+        """Every other convolution runs in int8; the time beyond the kernels' own is spread over the tensors converted."""
+        layers, edges, found = self._builder.layers, self._builder.flow.edges, self.latencies
+        int8 = set([index for index, layer in enumerate(layers) if layer.kind == "conv"][::2])
+        sizes = {edge: sum(elements[name] for name in names) for edge, names in edges.items()}
+        if not any(sizes.values()):
+            return
+        if not any(size for (a, b), size in sizes.items() if (a in int8) != (b in int8)):
+            int8 = {max(sizes, key=sizes.__getitem__)[0]}
+        crossing = sum(size for (a, b), size in sizes.items() if (a in int8) != (b in int8))
+        model, _ = self._trace(dict.fromkeys(int8, TIMED[0]))
+        kernels = [kernel_of(layer, TIMED[0]) if index in int8 else "float" for index, layer in enumerate(layers)]
+        own_ms = found.fixed_ms + sum(found.by_kernel[key] for key in enumerate(kernels))
+        # The first figure also holds fusions that were lost; the second is less open to noise.
+        beyond_ms = self._stopwatch.latency_ms(model, self._seconds * 0.6) - own_ms
+        extra_ms = max(beyond_ms, self._converting_ms[-1] - max(self._converting_ms[:2]), 0.0)
+        found.conversion_ms = {edge: extra_ms * size / crossing for edge, size in sizes.items()}
+
+    def _trace(self, settings: Settings) -> tuple[bytes, dict[int | None, float]]:
+        """The model, and the median time of each layer's nodes in it."""
+        tagged, stopwatch = Tagged(self._builder.draft(settings)), self._stopwatch
+        runs = int(np.clip(400 * self._seconds / stopwatch.original_ms, MIN_RUNS, MAX_RUNS))
+        traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.threads)[WARM_UP:]
+        self._converting_ms.append(float(np.median([sum(k.ms for k in t if k.op in CONVERTING_OPS) for t in traces])))
+        sums = [tagged.sums(trace, lambda kernel: kernel.ms) for trace in traces]
+        owners = [None, *range(len(self._builder.layers))]
+        return tagged.model, {owner: float(np.median([run.get(owner, 0) for run in sums])) for owner in owners}
+
+
+def _closest(layer: Layer, wanted: Setting) -> Setting:
+    if wanted.compute in computes_of(layer):
+        return wanted
+    return Setting(7, computes_of(layer)[-1])

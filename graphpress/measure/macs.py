@@ -1,0 +1,30 @@
+"""Multiply-accumulates, from the shapes of a real run. Attention's products count, and so do subgraphs."""
+
+from __future__ import annotations
+
+import math
+
+from graphpress.compress.build import Draft
+from graphpress.measure.attribution import Tagged
+from graphpress.measure.runtime import Kernel, trace_kernels
+from graphpress.util.arrays import Feed
+
+UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "Attention", "MultiHeadAttention")
+
+
+def count_macs(model: bytes, feed: Feed) -> int:
+    return sum(map(_macs, trace_kernels(model, feed, 1, optimise=False)[0]))
+
+
+def macs_by_layer(draft: Draft, feed: Feed) -> dict[int | None, float]:
+    tagged = Tagged(draft)
+    return tagged.sums(trace_kernels(tagged.model, feed, 1, optimise=False)[0], _macs)
+
+
+def _macs(kernel: Kernel) -> int:
+    if "Conv" in kernel.op:
+        image, weight = [shape for shape in kernel.inputs if len(shape) > 2][:2]
+        return math.prod(image if "Transpose" in kernel.op else kernel.outputs[0]) * math.prod(weight[1:])
+    if "Gemm" in kernel.op:
+        return math.prod(kernel.inputs[0]) * kernel.outputs[0][-1]
+    return math.prod(kernel.outputs[0]) * kernel.inputs[0][-1] if "MatMul" in kernel.op else 0

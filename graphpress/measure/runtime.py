@@ -1,0 +1,83 @@
+"""Sessions of stock ONNX Runtime, and running many samples through them."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from graphpress.errors import InputError, first_line
+from graphpress.util.arrays import Feed
+
+Session = ort.InferenceSession
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One node of the optimised graph, in one run."""
+
+    name: str
+    op: str
+    ms: float
+    inputs: list[list[int]]  # shapes
+    outputs: list[list[int]]
+
+
+def _options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Sessions take turns here; the idle threads of one must not spin while another is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def _open(model: bytes, options: ort.SessionOptions) -> Session:
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def open_session(model: bytes, threads: int = 1) -> Session:
+    return _open(model, _options(threads))
+
+
+def trace_kernels(model: bytes, feed: Feed, runs: int, threads: int = 1, optimise: bool = True) -> list[list[Kernel]]:
+    """For each run, the kernels in the order in which they ended, as ONNX Runtime's profiler saw them."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = _options(threads)
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder) / "trace")
+        if not optimise:  # the graph runs as written, and the weights' shapes stay in the trace
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        session = _open(model, options)
+        for _ in range(runs):
+            session.run(None, feed)
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    traces: list[list[Kernel]] = [[]]
+    for event in events:
+        if event["name"] == "model_run":
+            traces.append([])
+        elif event["name"].endswith("_kernel_time"):
+            name, args = event["name"].removesuffix("_kernel_time"), event["args"]
+            traces[-1].append(Kernel(name, args["op_name"], event["dur"] / 1e3, *_shapes(args)))
+    return traces[:runs]
+
+
+def _shapes(args: dict[str, Any]) -> tuple[list[list[int]], list[list[int]]]:
+    inputs, outputs = (args.get(f"{side}_type_shape", []) for side in ("input", "output"))
+    return [next(iter(item.values())) for item in inputs], [next(iter(item.values())) for item in outputs]
+
+
+@contextmanager
+def as_bad_input(cause: str, remedy: str) -> Iterator[None]:
+    """Around the user's own model and samples, an error of ONNX Runtime is theirs to mend."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):  # its errors share no base class
+            raise
+        raise InputError(f"{cause}: {first_line(error)}. {remedy}") from error

@@ -1,0 +1,1 @@
+"""Actor-critics and PPO. They know environments only."""

@@ -1,0 +1,50 @@
+"""A policy's weights as an npz file, which loads without pickle."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from graphpress.errors import InputError, first_line
+from graphpress.models.policy import Policy
+
+FORMAT_VERSION = 1
+HEADER = "header"
+
+
+def policy_bytes(policy: Policy) -> bytes:
+    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(policy.architecture)})
+    arrays = {name: tensor.numpy() for name, tensor in policy.state_dict().items()} | {HEADER: np.array(header)}
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def load_weights(policy: Policy, path: Path) -> None:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            header = dict(json.loads(str(file[HEADER])))
+            weights = {name: torch.from_numpy(file[name]) for name in file.files if name != HEADER}
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {header['format_version']}. Upgrade graphpress to read it.")
+        for key, wanted in asdict(policy.architecture).items():
+            if header[key] != wanted:
+                raise InputError(
+                    f"{path} holds a policy with {key} {header[key]}, and this run has {wanted}. "
+                    "Give the flags that it was trained with, or --model none."
+                )
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise ValueError("its weights are not finite")
+        policy.load_state_dict(weights)
+    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is not a policy file ({first_line(error, 100)}). --model takes the policy.npz of an earlier run; "
+            "the network to compress goes to --input."
+        ) from error

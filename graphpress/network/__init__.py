@@ -1,0 +1,1 @@
+"""Reading models and samples, and finding the layers in a model."""

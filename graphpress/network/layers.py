@@ -1,0 +1,161 @@
+"""Finding the layers of a network. A layer is a weight with all its uses."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import onnx
+
+from graphpress.network.network import Network, attribute, is_op, walk
+from graphpress.util.arrays import Array
+
+MIN_WEIGHTS = 128  # the nodes that unpack a weight take about as many bytes as 128 floats
+WEIGHT_SLOTS = {"Conv": (1,), "ConvTranspose": (1,), "Gemm": (0, 1), "MatMul": (0, 1), "Gather": (0,)}
+
+# conv and dense can compute in int8; a table is gathered before it is scaled; stored is any other weight,
+# which is unpacked to floats when the model loads.
+Kind = Literal["conv", "dense", "table", "stored"]
+
+
+@dataclass(frozen=True)
+class Bias:
+    name: str
+    position: int  # of the node that reads it: the layer's own, or the Add after a MatMul
+    slot: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    id: str
+    op: str
+    kind: Kind
+    weight: str
+    axis: int  # the weight's axis of output channels; each channel gets its own scale
+    positions: tuple[int, ...]  # of the nodes that read the weight; just one unless the kind is stored
+    groups: int = 1
+    bias: Bias | None = None
+    note: str = ""  # why the layer cannot compute in int8
+
+    def matrix(self, weight: Array) -> Array:
+        """The weight as (groups, channels per group, inputs per channel)."""
+        channels = weight.shape[self.axis]
+        return np.moveaxis(weight, self.axis, 0).reshape(self.groups, channels // self.groups, -1)
+
+    def from_matrix(self, matrix: Array, shape: tuple[int, ...]) -> Array:
+        moved = (shape[self.axis], *shape[: self.axis], *shape[self.axis + 1 :])
+        return np.moveaxis(matrix.reshape(moved), 0, self.axis)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    size_bytes: int
+    reason: str
+
+
+def find_layers(network: Network) -> tuple[list[Layer], list[Skipped]]:
+    """The compressible weights in the order of their first use, and the weights that are left alone."""
+    readers = network.readers()
+    layers, skipped, vector_bytes = [], [], 0
+    for name in sorted(network.constants.keys() & readers.keys(), key=lambda name: (readers[name][0], name)):
+        weight, positions = network.constants[name], tuple(sorted(set(readers[name]) - {-1}))
+        uses = [node for node in walk(network.nodes[p] for p in positions) if name in node.input]
+        if sum(size > 1 for size in weight.shape) < 2 and not any(_is_weight(node, name) for node in uses):
+            vector_bytes += weight.nbytes
+        elif reason := _reason_to_skip(name, weight, uses, readers[name]):
+            skipped.append(Skipped(name, weight.nbytes, reason))
+        else:
+            layers.append(_describe(network, name, positions, uses, readers))
+    vector_bytes -= sum(network.constants[name].nbytes for name in {item.bias.name for item in layers if item.bias})
+    if vector_bytes > 0:
+        skipped.append(Skipped("vectors and scalars", vector_bytes, "normalisation gains, shapes and the like"))
+    return _with_unique_ids(layers), skipped
+
+
+def _is_weight(node: onnx.NodeProto, name: str) -> bool:
+    slots = WEIGHT_SLOTS.get(node.op_type, ()) if is_op(node, node.op_type) else ()
+    return any(node.input[slot] == name for slot in slots)
+
+
+def _reason_to_skip(name: str, weight: Array, uses: list[onnx.NodeProto], readers: list[int]) -> str:
+    if -1 in readers:
+        return "it is an output of the model"
+    if weight.dtype not in (np.float32, np.float16):
+        return f"its type is {weight.dtype}; only float32 and float16 weights are rounded"
+    if not any(_is_weight(node, name) for node in uses):
+        return f"it is read by {', '.join(sorted({node.op_type for node in uses}))}, which is not compressed"
+    if weight.size < MIN_WEIGHTS or weight.ndim < 2:
+        return "it is too small to pay for the nodes that would unpack it"
+    if not np.isfinite(weight).all():
+        return "it holds NaN or infinity"
+    return ""
+
+
+def _describe(
+    network: Network, name: str, positions: tuple[int, ...], uses: list[onnx.NodeProto], readers: dict[str, list[int]]
+) -> Layer:
+    weight, node = network.constants[name], next(node for node in uses if _is_weight(node, name))
+    identity, axis = node.name or name, _channel_axis(node, name, weight.ndim)
+    if note := _reason_for_storage_only(network, name, node, uses, positions):
+        return Layer(identity, node.op_type, "stored", name, axis, positions, note=note)
+    if node.op_type == "Gather":
+        return Layer(identity, node.op_type, "table", name, axis, positions)
+    bias = _find_bias(network, positions[0], weight.shape[axis], readers)
+    kind: Kind = "conv" if node.op_type == "Conv" else "dense"
+    return Layer(identity, node.op_type, kind, name, axis, positions, attribute(node, "group", 1), bias)
+
+
+def _channel_axis(node: onnx.NodeProto, name: str, rank: int) -> int:
+    first = node.input[0] == name
+    if node.op_type == "Gemm":
+        return int(attribute(node, "transA", 0) if first else 1 - attribute(node, "transB", 0))
+    if node.op_type == "MatMul":
+        return rank - 2 if first else rank - 1
+    if node.op_type == "Gather":
+        return int(attribute(node, "axis", 0)) % rank
+    return int(node.op_type == "ConvTranspose")
+
+
+def _reason_for_storage_only(
+    network: Network, name: str, node: onnx.NodeProto, uses: list[onnx.NodeProto], positions: tuple[int, ...]
+) -> str:
+    weight = network.constants[name]
+    if len(uses) > 1:
+        return f"its weight is shared by {len(uses)} nodes"
+    if node is not network.nodes[positions[0]]:
+        return "it lies in a subgraph"
+    if weight.dtype != np.float32:
+        return f"it computes in {weight.dtype}"
+    if node.op_type == "Gather":
+        return "" if weight.ndim == 2 and attribute(node, "axis", 0) == 0 else "it is not a table of rows"
+    if node.op_type == "ConvTranspose":
+        return "ONNX Runtime has no int8 kernel for ConvTranspose in the standard opset"
+    if node.input[0] in network.constants:
+        return "its first operand is a constant"
+    if len(node.input) > 2 and node.input[2] and node.input[2] not in network.constants:
+        return "its bias is computed at run time"
+    if node.op_type != "Conv" and (weight.ndim > 2 or node.attribute):
+        return "its product is batched or transposed"
+    return ""
+
+
+def _find_bias(network: Network, position: int, channels: int, readers: dict[str, list[int]]) -> Bias | None:
+    node = network.nodes[position]
+    if len(node.input) > 2 and node.input[2]:
+        return Bias(node.input[2], position, 2)
+    followers = readers[node.output[0]]
+    if node.op_type == "MatMul" and len(followers) == 1 and followers[0] >= 0:
+        add = network.nodes[followers[0]]
+        for slot, name in enumerate(add.input if is_op(add, "Add") else ()):
+            if name in network.constants and network.constants[name].shape == (channels,):
+                return Bias(name, followers[0], slot)
+    return None
+
+
+def _with_unique_ids(layers: list[Layer]) -> list[Layer]:
+    """Node names need not be unique, but weight names are."""
+    counts = Counter(layer.id for layer in layers)
+    return [replace(layer, id=f"{layer.id}:{layer.weight}") if counts[layer.id] > 1 else layer for layer in layers]

@@ -1,0 +1,188 @@
+"""From a model as exporters write it to a network in one plain form. No step changes what the model computes."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import helper, inliner, numpy_helper, version_converter
+
+from graphpress.errors import InputError, first_line
+from graphpress.network.network import (
+    Names,
+    Network,
+    attribute,
+    copy_node,
+    is_op,
+    set_input,
+    sort_and_prune,
+    subgraphs,
+    walk,
+)
+
+OPSET = 18  # the first with BitwiseAnd and BitwiseOr, which unpack the weights
+IR_VERSION = 8  # the first that goes with that opset
+SMALL = 64  # elements; constants up to this size may be shapes or axes, which other operators need to see
+
+
+def simplify(model: onnx.ModelProto) -> Network:
+    network = _split(inliner.inline_local_functions(model) if model.functions else model)
+    _lift_constants(network)
+    _raise_opset(network)
+    _fold_constant_moves(network)
+    _plain_gemms(network)
+    _fold_batch_norms(network)
+    network.nodes = sort_and_prune(network.nodes, network.outputs)
+    readers = network.readers()
+    network.constants = {name: array for name, array in network.constants.items() if name in readers}
+    return network
+
+
+def _split(model: onnx.ModelProto) -> Network:
+    graph = model.graph
+    try:
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The model's weights are damaged ({first_line(error)}). Export it again.") from error
+    shell = onnx.ModelProto(**{field.name: value for field, value in model.ListFields() if field.name != "graph"})
+    shell.ir_version = max(shell.ir_version, IR_VERSION)
+    shell.graph.name = graph.name or "main"
+    if graph.doc_string:
+        shell.graph.doc_string = graph.doc_string
+    shell.graph.metadata_props.extend(graph.metadata_props)
+    shell.graph.sparse_initializer.extend(graph.sparse_initializer)
+    # Old exporters list the initializers as inputs, which forbids folding them.
+    shell.graph.input.extend(value for value in graph.input if value.name not in constants)
+    shell.graph.output.extend(graph.output)
+    nodes = [copy_node(node) for node in graph.node]
+    for node in walk(nodes):  # exporters put a stack trace on every node
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
+    return Network(sort_and_prune(nodes, [value.name for value in graph.output]), constants, shell)
+
+
+def _constant_tensor(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    tensor: onnx.TensorProto | None = attribute(node, "value") if is_op(node, "Constant") else None
+    return tensor
+
+
+def _lift_constants(network: Network) -> None:
+    """Constant nodes, and the weights of subgraphs, become constants of the main graph."""
+    kept = []
+    for node in network.nodes:
+        if (tensor := _constant_tensor(node)) is None:
+            kept.append(node)
+        else:
+            network.constants[node.output[0]] = numpy_helper.to_array(tensor)
+    network.nodes = kept
+    names = Names(network.names())
+    for node in walk(kept):
+        for graph in subgraphs(node):
+            _lift_from_subgraph(network, graph, names)
+
+
+def _lift_from_subgraph(network: Network, graph: onnx.GraphProto, names: Names) -> None:
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    tensors |= {node.output[0]: tensor for node in graph.node if (tensor := _constant_tensor(node)) is not None}
+    interface = {value.name for value in (*graph.input, *graph.output)}
+    # Two branches may use one name for different weights, so each gets a new name.
+    lifted = {old: names.fresh() for old, t in tensors.items() if np.prod(t.dims) > SMALL and old not in interface}
+    network.constants |= {new: numpy_helper.to_array(tensors[old]) for old, new in lifted.items()}
+    for node in walk(graph.node):
+        node.input[:] = [lifted.get(name, name) for name in node.input]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in lifted:
+            del graph.initializer[index]
+    for index in reversed(range(len(graph.node))):
+        if lifted.keys() & graph.node[index].output:
+            del graph.node[index]
+
+
+def _raise_opset(network: Network) -> None:
+    standard = [opset for opset in network.shell.opset_import if opset.domain in ("", "ai.onnx")]
+    if not standard or standard[0].version >= OPSET:
+        return
+    # The converter copies the model several times, so it sees the large constants as inputs.
+    small = {name: array for name, array in network.constants.items() if array.size <= SMALL}
+    skeleton = Network(network.nodes, small, network.shell).to_model()
+    skeleton.graph.input.extend(
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in network.constants.items()
+        if name not in small
+    )
+    try:
+        graph = version_converter.convert_version(skeleton, OPSET).graph
+    except Exception as error:  # the converter's errors share no narrower base
+        raise InputError(
+            f"The model uses opset {standard[0].version} and cannot be converted to {OPSET} ({first_line(error)}). "
+            f"Export it again with opset {OPSET} or later."
+        ) from error
+    network.nodes = [copy_node(node) for node in graph.node]
+    network.constants |= {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for opset in standard:
+        opset.version = OPSET
+    _lift_constants(network)
+
+
+def _fold_constant_moves(network: Network) -> None:
+    """Look through an Identity on a constant, and through a Transpose that is a constant's only reader."""
+    aliases: dict[str, str] = {}
+    for node in network.nodes:
+        for inner in walk([node]):
+            inner.input[:] = [aliases.get(name, name) for name in inner.input]
+        if is_op(node, "Identity") and node.input[0] in network.constants:
+            aliases[node.output[0]] = node.input[0]
+    network.nodes = sort_and_prune(network.nodes, network.outputs)
+    readers, kept = network.readers(), []
+    for node in network.nodes:
+        if is_op(node, "Transpose") and node.input[0] in network.constants and len(readers[node.input[0]]) == 1:
+            moved = network.constants.pop(node.input[0]).transpose(attribute(node, "perm"))
+            network.constants[node.output[0]] = np.ascontiguousarray(moved)
+        else:
+            kept.append(node)
+    network.nodes = kept
+
+
+def _plain_gemms(network: Network) -> None:
+    """Fold alpha, beta and transB of a Gemm into its own weight, leaving x @ weight + bias."""
+    readers, names, constants = network.readers(), Names(network.names()), network.constants
+    for node in network.nodes:
+        if not is_op(node, "Gemm") or attribute(node, "transA", 0) or node.input[1] not in constants:
+            continue
+        weight, bias = node.input[1], node.input[2] if len(node.input) > 2 else ""
+        if len(readers[weight]) > 1 or constants[weight].dtype != np.float32 or (bias and bias not in constants):
+            continue
+        matrix = constants[weight].T if attribute(node, "transB", 0) else constants[weight]
+        if bias and constants[bias].ndim == 2 and len(constants[bias]) > 1:
+            continue
+        constants[weight] = np.ascontiguousarray(matrix * np.float32(attribute(node, "alpha", 1.0)))
+        if bias:
+            node.input[2] = names.fresh()
+            row = constants[bias].reshape(-1) * np.float32(attribute(node, "beta", 1.0))
+            constants[node.input[2]] = np.broadcast_to(row, matrix.shape[1]).copy()
+        del node.attribute[:]
+
+
+def _fold_batch_norms(network: Network) -> None:
+    """A BatchNormalization left after a Conv would keep that Conv out of the int8 kernels."""
+    readers, names, constants = network.readers(), Names(network.names()), network.constants
+    convs = {node.output[0]: node for node in network.nodes if is_op(node, "Conv")}
+    kept = []
+    for node in network.nodes:
+        conv = convs.get(node.input[0]) if is_op(node, "BatchNormalization") and len(node.output) == 1 else None
+        if (
+            conv is None
+            or any(name and name not in constants for name in (*conv.input[1:], *node.input[1:]))
+            or len(readers[conv.output[0]]) > 1
+            or len(readers[conv.input[1]]) > 1
+        ):
+            kept.append(node)
+            continue
+        gamma, beta, mean, variance = (constants[name].astype(np.float64) for name in node.input[1:])
+        gain = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        weight = constants[conv.input[1]]
+        bias = constants[conv.input[2]] if len(conv.input) > 2 and conv.input[2] else 0.0
+        constants[conv.input[1]] = (weight * gain.reshape(-1, *[1] * (weight.ndim - 1))).astype(weight.dtype)
+        set_input(conv, 2, names.fresh())
+        constants[conv.input[2]] = ((bias - mean) * gain + beta).astype(weight.dtype)
+        conv.output[0] = node.output[0]
+    network.nodes = kept

@@ -1,0 +1,1 @@
+"""A run from input to run folder: profile, search, build, measure, refit."""

@@ -1,0 +1,99 @@
+"""The content of plan.json and result.json. The closing table and report.html are drawn from the latter."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from graphpress.pipeline.request import Request
+from graphpress.pipeline.trial import Outcome, Trial, overshoot
+from graphpress.util import provenance
+from graphpress.util.progress import Progress
+
+PLAN_FORMAT_VERSION = 1
+RESULT_FORMAT_VERSION = 1
+
+
+def plan_document(request: Request, outcome: Outcome) -> dict[str, Any]:
+    best = outcome.best
+    return {
+        "format_version": PLAN_FORMAT_VERSION,
+        "method": best.method,
+        "seed": request.search.seed,
+        "settings": best.settings,
+    }
+
+
+def result_document(request: Request, outcome: Outcome, folder: Path, progress: Progress) -> dict[str, Any]:
+    best, search, clock = outcome.best, request.search, progress.clock
+    agent = asdict(search.ppo) | {"model": search.ppo.model and str(search.ppo.model)}
+    return {
+        "format_version": RESULT_FORMAT_VERSION,
+        "command": request.command,
+        "input": str(request.input),
+        "folder": str(folder),
+        "method": best.method,
+        "seed": search.seed,
+        "epochs": search.epochs,
+        "ppo": agent if "ppo" in request.methods else None,
+        "threads": request.threads,
+        "budgets": outcome.budgets,
+        "max_drop": outcome.max_drop,
+        "miss": outcome.miss or None,
+        "warnings": progress.warnings,
+        "source": "measured" if best.measured else "predicted",
+        "original": outcome.original,
+        "costs": best.costs,
+        "predicted_loss": best.predicted_loss,
+        "aims": best.aims,
+        "validation": best.measured and asdict(best.measured.quality),
+        "test": outcome.test and asdict(outcome.test),
+        "layers": _layers(outcome),
+        "skipped": [asdict(item) for item in outcome.skipped],
+        "methods": {method: _best_of(method, outcome) for method in request.methods},
+        "trials": [_trial(trial, outcome) for trial in sorted(outcome.trials, key=lambda trial: trial.round)],
+        "seconds": {"total": clock.elapsed_s, **clock.stage_seconds},
+        "peak_memory_bytes": provenance.peak_memory_bytes(),
+        "commit": provenance.commit(),
+        "versions": provenance.versions(),
+        "machine": provenance.machine(),
+    }
+
+
+def _layers(outcome: Outcome) -> list[dict[str, Any]]:
+    rows = []
+    for node, choice in zip(outcome.best.graph.nodes, outcome.best.plan, strict=True):
+        option = node.options[choice]
+        head = {"id": node.id, "op": node.op, "shape": node.shape, "setting": option.name}
+        predicted = {"loss": option.loss, **option.costs}
+        rows.append(
+            head | {"original": node.options[0].costs, "predicted": predicted, "note": outcome.layer_notes.get(node.id)}
+        )
+    return rows
+
+
+def _fits(trial: Trial, outcome: Outcome) -> bool:
+    drops = (
+        trial.measured and outcome.max_drop is not None and trial.measured.quality.drop.value > outcome.max_drop + 1e-9
+    )
+    return overshoot(trial.costs, outcome.budgets) <= 1 + 1e-9 and not drops
+
+
+def _trial(trial: Trial, outcome: Outcome) -> dict[str, Any]:
+    measured = trial.measured and {"loss": trial.loss, "drop": trial.measured.quality.drop.value, **trial.costs}
+    return {
+        "method": trial.method,
+        "round": trial.round,
+        "evaluations": trial.evaluations,
+        "seconds": trial.seconds,
+        "predicted": {"loss": trial.predicted_loss, **trial.predicted_costs},
+        "measured": measured,
+        "fits": _fits(trial, outcome),
+    }
+
+
+def _best_of(method: str, outcome: Outcome) -> dict[str, Any] | None:
+    """The method's entry in the comparison: the kept plan if it is its own, else its first in the run's ranking."""
+    trial = next((trial for trial in (outcome.best, *outcome.trials) if trial.method == method), None)
+    return trial and _trial(trial, outcome) | ({"fits": not outcome.miss} if trial is outcome.best else {})

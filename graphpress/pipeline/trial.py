@@ -1,0 +1,82 @@
+"""A plan that a search returned, with what was predicted for it and what was measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from graphpress.graph.graph import Costs, Graph
+from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.util.arrays import Array
+
+if TYPE_CHECKING:
+    from graphpress.measure.quality import Quality
+    from graphpress.network.layers import Skipped
+
+NO_UNIFORM_PLAN = (
+    "No uniform setting meets the budgets, though a mixed plan does. Use another --method, or raise a budget."
+)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    costs: Costs
+    quality: Quality  # on validation
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    method: str
+    round: int
+    tables: Tables  # what the search saw
+    aims: Costs  # the budgets that it was given
+    plan: Array
+    evaluations: int = 0
+    seconds: float = 0.0
+    policy: bytes | None = field(default=None, repr=False)
+    measured: Measurement | None = None
+
+    @property
+    def graph(self) -> Graph:
+        return self.tables.graph
+
+    @property
+    def predicted_loss(self) -> float:
+        return float(self.tables.totals(self.plan)[LOSS])
+
+    @property
+    def predicted_costs(self) -> Costs:
+        totals = self.tables.totals(self.plan)
+        return {key: float(totals[COLUMNS[key]]) for key in self.graph.costs}
+
+    @property
+    def loss(self) -> float:
+        return self.measured.quality.loss.value if self.measured else self.predicted_loss
+
+    @property
+    def costs(self) -> Costs:
+        return self.measured.costs if self.measured else self.predicted_costs
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {node.id: node.options[option].name for node, option in zip(self.graph.nodes, self.plan, strict=True)}
+
+
+def overshoot(costs: Costs, budgets: Costs) -> float:
+    """The largest share of any budget that the costs take."""
+    return max((costs[key] / max(limit, 1e-30) for key, limit in budgets.items()), default=0.0)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended."""
+
+    best: Trial
+    trials: list[Trial]  # best first
+    original: Costs
+    budgets: Costs
+    max_drop: float | None = None
+    miss: str = ""  # why the run failed; empty if every budget holds
+    test: Quality | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+    layer_notes: dict[str, str] = field(default_factory=dict)  # why a layer cannot compute in int8

@@ -1,0 +1,51 @@
+"""The rounds of a run with budgets on size, latency or MACs: the least measured loss within them."""
+
+from __future__ import annotations
+
+from graphpress.graph.graph import Costs
+from graphpress.pipeline.rounds import Rounds
+from graphpress.pipeline.trial import Trial, overshoot
+
+ROUNDS = 3
+MAX_ROUNDS = 7  # while no plan has met the budgets
+LATENCY_AIM = 0.985  # the search aims under a latency budget, and the last check allows for noise above it
+LATENCY_NOISE = 1.03
+HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
+
+
+def with_noise(budgets: Costs) -> Costs:
+    return {key: limit * (LATENCY_NOISE if key == "latency_ms" else 1) for key, limit in budgets.items()}
+
+
+def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Trial]:
+    """Best first: plans inside every budget by their loss, then those inside the noise, then the nearest misses."""
+
+    def key(trial: Trial) -> tuple[float, bool, bool, float]:
+        drops = max_drop is not None and trial.measured is not None and trial.measured.quality.drop.value > max_drop
+        return (
+            max(overshoot(trial.costs, with_noise(budgets)), 1),
+            drops,
+            overshoot(trial.costs, budgets) > 1,
+            trial.loss,
+        )
+
+    return sorted(trials, key=key)
+
+
+def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
+    aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
+    while rounds.played < MAX_ROUNDS and rounds.time_for_another:
+        known = rounds.plans_measured
+        trials = rounds.play(aims)
+        least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)
+        widened = any(trial.aims != aims for trial in trials)
+        if not trials or (widened and least > HOPELESS):
+            return
+        if least <= 1 and (rounds.played >= ROUNDS or rounds.plans_measured == known):
+            return
+        for (
+            key,
+            limit,
+        ) in budgets.items():  # the refit takes up most of a miss; this keeps the next from being a near one
+            if min(trial.costs[key] for trial in trials) > limit:
+                aims = aims | {key: aims[key] * (0.99 if key == "latency_ms" else 1 - 2e-4)}

@@ -1,0 +1,1 @@
+"""What a run tells its user: result.json, the closing table and report.html."""

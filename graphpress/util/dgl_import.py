@@ -1,0 +1,21 @@
+"""The one place that imports DGL, late, since that takes seconds and needs some care."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import os
+import sys
+import types
+from functools import cache
+from typing import Any
+
+
+@cache
+def load_dgl() -> Any:
+    os.environ["DGLBACKEND"] = "pytorch"  # without it DGL prints a notice and writes to the home folder
+    if not importlib.metadata.version("dgl").startswith("1."):
+        # GraphBolt, which DGL 2 imports and we do not use, loads only beside the torch that it was built for.
+        sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
+    importlib.import_module("dgl.nn.pytorch")
+    return importlib.import_module("dgl")

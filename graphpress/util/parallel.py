@@ -1,0 +1,52 @@
+"""Work is spread over the cores by sample and by layer, with one thread each inside ONNX Runtime and torch.
+
+That scales better than their own threads, does not collapse on a busy machine, and gives the same numbers anywhere.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MAX_WORKERS = 16  # each holds one sample's activations
+
+
+def cores() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(available, MAX_WORKERS)
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = MAX_WORKERS
+) -> Iterator[Result]:
+    """Results in order, from up to `most` workers. Items are drawn as they are needed."""
+    workers = min(cores(), most)
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 4 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def single_threaded_torch() -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,51 @@
+"""Progress bars and notes on standard error. Stages are timed whether or not they are shown."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn, TypeVar
+
+from tqdm import tqdm
+
+from graphpress.util.clock import Clock
+from graphpress.util.text import printable
+
+Item = TypeVar("Item")
+BAR_FORMAT = "{desc:<24}{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} {unit} [{elapsed}<{remaining}{postfix}]"
+
+
+class Progress:
+    def __init__(self, clock: Clock, quiet: bool) -> None:
+        self.clock, self._quiet = clock, quiet
+        self.warnings: list[str] = []
+
+    @contextmanager
+    def stage(self, name: str, total: int, unit: str, label: str = "") -> Iterator[tqdm[NoReturn]]:
+        pause_s = 0.2 if sys.stderr.isatty() else 30  # a log file keeps every redrawing
+        bar = tqdm(
+            desc=label or name,
+            total=total,
+            unit=unit,
+            bar_format=BAR_FORMAT,
+            mininterval=pause_s,
+            maxinterval=60,
+            disable=self._quiet,
+        )
+        with self.clock.stage(name), bar:
+            yield bar
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            tqdm.write(printable(text), file=sys.stderr)
+
+    def warn(self, text: str) -> None:
+        """Warnings go to the closing summary and to result.json, where they do not scroll away."""
+        self.warnings.append(text)
+
+
+def counted(items: Iterable[Item], bar: tqdm[NoReturn]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        bar.update()
