@@ -12,13 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphpress import __version__
-from graphpress.cli.flags import COMMANDS, Parser, make_parser, make_request
+from graphpress.cli.flags import COMMANDS, make_parser, make_request
+from graphpress.cli.parsing import Parser
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.request import Request
 from graphpress.util.clock import Clock
 from graphpress.util.text import printable
 
 INTERRUPTED = 130
+OWN_MODEL = "--input model.onnx --data samples.npz --max-size 0.125"
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
@@ -62,9 +64,7 @@ def _execute(command: str, words: list[str], prog: str) -> None:
             from graphpress.util.progress import Progress
         files = write_example(Path(folder), Progress(clock, request.quiet))
         _run(replace(request, input=files["input"], data=files["data"], val=files["val"], test=files["test"]), clock)
-    print(
-        f"\nThat was the built-in example. For your own model:\n  {prog} --input model.onnx --data samples.npz --max-size 0.125"
-    )
+    print(f"\nThat was the built-in example. For your own model:\n  {prog} {OWN_MODEL}")
 
 
 def _run(request: Request, clock: Clock) -> None:
@@ -82,9 +82,7 @@ def _explained(error: Exception) -> GraphpressError:
     if isinstance(error, GraphpressError):
         return error
     if isinstance(error, OSError) and error.strerror:
-        return InputError(
-            f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
-        )
+        return InputError(f"{error.filename or 'A file'}: {error.strerror}. Check the path, its rights and the disk.")
     if isinstance(error, MemoryError):
         return GraphpressError("The machine ran out of memory. Give fewer or smaller samples.")
     return GraphpressError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphpress.graph.graph import COSTS, Costs
 from graphpress.graph.tables import COLUMNS, LOSS, Tables
 from graphpress.util.arrays import Array
 
+Predictor = Callable[[Array], Array]  # (plans, nodes) to a loss per plan
 ROUNDING = 1e-12  # totals are summed in more than one order
 SAME_RUNG = 1.04  # options whose costs differ by less than this factor count as equally dear
 
@@ -26,15 +28,16 @@ class NoPlanFits(Exception):
 
 
 class CompressionEnv:
-    def __init__(self, tables: Tables, budgets: Costs) -> None:
-        self.tables = tables
+    def __init__(self, tables: Tables, budgets: Costs, predictor: Predictor | None = None) -> None:
+        """A `predictor` scores whole plans in place of the tables' sum; the observations still show the tables."""
+        self.tables, self.predictor = tables, predictor
         self.limits = np.array([np.inf, *(max(budgets.get(key, np.inf), 1e-30) for key in COSTS)]) * (1 + ROUNDING)
         self.budgeted = np.flatnonzero(np.isfinite(self.limits))
         self.witnesses = find_witnesses(tables, self.limits)
         if self.usage(self.witnesses[0]) > 1:
             raise NoPlanFits(self.witnesses[0])
         # Large nodes go first, so that small ones are left to use up the budgets exactly.
-        shares = np.array([(np.median(table, 0) / self.limits).sum() for table in tables.own])
+        shares = np.array([(np.median(table, 0) / self.limits).sum() for table in tables.alone])
         self.order = np.argsort(-shares, kind="stable")
 
     @cached_property
@@ -51,7 +54,7 @@ class CompressionEnv:
     def room(self) -> Array:
         """(steps, columns): how far the reference plan's nodes, from each step on, lie above their cheapest options."""
         reference = self.prices.reference
-        spare = np.array([self.tables.own[n][reference[n]] - self.tables.own[n].min(0) for n in self.order])
+        spare = np.array([self.tables.alone[n][reference[n]] - self.tables.alone[n].min(0) for n in self.order])
         room: Array = np.cumsum(spare[::-1], 0)[::-1] / self.limits
         return room
 
@@ -73,7 +76,7 @@ class CompressionEnv:
         """First the rung of the leading budget's cost, then the rank within that rung by the other costs."""
         leading, *others = dict.fromkeys([*self.budgeted, *COLUMNS.values()])
         positions = np.full((len(self.order), self.tables.counts.max(), 2), np.inf)
-        for node, table in enumerate(self.tables.own):
+        for node, table in enumerate(self.tables.alone):
             by_cost = np.argsort(table[:, leading], kind="stable")
             costs = table[by_cost, leading]
             rungs = np.cumsum(np.r_[False, costs[1:] > costs[:-1] * SAME_RUNG])
@@ -113,8 +116,9 @@ class CompressionEnv:
 
     def score(self, plans: Array) -> Scores:
         totals = self.tables.totals(plans)
-        reward = (self.prices.level - totals[:, LOSS]) / self.unit
-        return Scores(totals[:, LOSS], reward, {key: totals[:, COLUMNS[key]] for key in self.tables.graph.costs})
+        loss = self.predictor(plans) if self.predictor else totals[:, LOSS]
+        reward = (self.prices.level - loss) / self.unit
+        return Scores(loss, reward, {key: totals[:, COLUMNS[key]] for key in self.tables.graph.costs})
 
 
 class Completions:

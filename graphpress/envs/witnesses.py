@@ -17,7 +17,7 @@ from graphpress.util.arrays import Array
 
 MAX_WITNESSES = 6
 LEANINGS = (1e-6, 0.1, 0.3, 1.0)  # the weight of one budget against the others
-SOLVER_SECONDS = 20
+SOLVER_SECONDS, SOLVER_CELLS = 20, 100_000
 
 
 def usage(tables: Tables, limits: Array, plans: Array) -> Array:
@@ -49,11 +49,15 @@ def find_witnesses(tables: Tables, limits: Array) -> Array:
 def _least_usage(tables: Tables, limits: Array) -> Array:
     """Weighted sums can miss the few plans that fit; an integer program, blind to loss, settles whether there is one.
 
-    Its variables are one per cell of each factor, and last the usage. Returns one plan, or none if time ran out.
+    Its variables are one per cell of each factor, and last the usage. Returns one plan, or none if a plain bound
+    says that nothing fits or the program is too large.
     """
     budgeted = np.flatnonzero(np.isfinite(limits))
     # Columns that no budget reads would only add variables.
     factors = [f for f in tables.factors if len(f.nodes) == 1 or f.table[..., budgeted].any()]
+    floor = tables.fixed + sum(factor.table.reshape(-1, len(limits)).min(0) for factor in factors)
+    if (floor > limits).any() or sum(factor.table[..., 0].size for factor in factors) > SOLVER_CELLS:
+        return np.empty((0, len(tables.own)), np.int64)
     starts = np.cumsum([0, *(factor.table[..., 0].size for factor in factors)])
     equalities: list[dict[int, int]] = [
         dict.fromkeys(range(starts[n], starts[n + 1]), 1) for n in range(len(tables.own))

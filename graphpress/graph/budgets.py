@@ -48,7 +48,7 @@ def parse_budget(cost: str, text: str) -> Budget:
 def resolve(budgets: dict[str, Budget], original: Costs) -> Costs:
     if missing := [cost for cost in budgets if cost not in original]:
         raise InputError(
-            f"{FLAGS[missing[0]]} needs {missing[0]!r} in every option of the graph. Add it there, or use another budget."
+            f"{FLAGS[missing[0]]} needs {missing[0]!r} in every option of the graph. Add it, or use another budget."
         )
     return {cost: budget.amount * (original[cost] if budget.relative else 1) for cost, budget in budgets.items()}
 

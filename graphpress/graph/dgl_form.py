@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from graphpress.graph.graph import WIDTH
 from graphpress.graph.tables import COLUMNS, LOSS, Tables
 from graphpress.util.arrays import Array
 from graphpress.util.dgl_import import load_dgl
 
-OP_GROUPS = (("Conv", "ConvTranspose"), ("Gemm", "MatMul"), ("Gather",))
+OP_GROUPS = (("Conv", "ConvTranspose"), ("Gemm", "MatMul"), ("Gather",), (WIDTH,))
 
 
 def node_features(tables: Tables) -> Array:
@@ -21,9 +22,9 @@ def node_features(tables: Tables) -> Array:
     shape = np.log1p(
         [[math.prod(node.shape[part]) for part in (slice(1), slice(1, 2), slice(2, None))] for node in nodes]
     )
-    original = np.array([table[0, 1:] for table in tables.own])
-    cheapest = np.array([table[:, 1:].min(0) for table in tables.own])
-    losses = np.array([[np.median(table[:, LOSS]), table[:, LOSS].max()] for table in tables.own])
+    original = np.array([table[0, 1:] for table in tables.alone])
+    cheapest = np.array([table[:, 1:].min(0) for table in tables.alone])
+    losses = np.array([[np.median(table[:, LOSS]), table[:, LOSS].max()] for table in tables.alone])
     fan_out, fan_in, conversion = np.zeros((3, count))
     for edge in edges:
         fan_out[edge.src] += 1
@@ -42,10 +43,13 @@ def _log_share(values: Array) -> Array:
 
 
 def to_dgl(tables: Tables, more_features: Array) -> Any:
-    """Edges follow the data flow; `ndata["features"]` holds `node_features` and then `more_features`."""
+    """Edges follow the data flow, also through widths. The features are `node_features`, then `more_features`."""
     import torch
 
-    ends = torch.tensor([[edge.src, edge.dst] for edge in tables.graph.edges], dtype=torch.int64).view(-1, 2)
+    pairs = [(edge.src, edge.dst) for edge in tables.graph.edges]
+    for index, node in enumerate(tables.graph.nodes):
+        pairs += [(width, index) for width in node.inputs] + [(index, width) for width in node.outputs]
+    ends = torch.tensor(pairs, dtype=torch.int64).view(-1, 2)
     graph = load_dgl().graph((ends[:, 0].clone(), ends[:, 1].clone()), num_nodes=len(tables.own))
     graph.ndata["features"] = torch.from_numpy(np.column_stack([node_features(tables), more_features])).float()
     return graph

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 COSTS = ("bytes", "latency_ms", "macs")
+SIDES = ("inputs", "outputs", "both")
+WIDTH = "Width"  # the op of a node that stands for a group of coupled channels, not for a layer
 Costs = dict[str, float]
 
 
@@ -15,6 +17,10 @@ class Option:
     loss: float
     costs: Costs
     domain: str = "float"
+    keep: float = 1.0  # of a width: the share of its channels that stay
+    # Of a layer, by SIDES: the part of `costs` that is proportional to the share kept of its inputs, of its outputs,
+    # or to the product of both.
+    scaling: dict[str, Costs] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Node:
     op: str
     options: tuple[Option, ...]  # the first is the uncompressed one
     shape: tuple[int, ...] = ()  # of the weight, output channels first
+    inputs: dict[int, float] = field(default_factory=dict)  # per width node, its share of the layer's input channels
+    outputs: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from graphpress.errors import InputError
-from graphpress.graph.graph import COSTS, Costs, Edge, Graph, Node, Option
+from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Edge, Graph, Node, Option
 
 FORMAT_VERSION = 1
 MAX_BYTES, MAX_NODES, MAX_OPTIONS = 200_000_000, 20_000, 256
@@ -83,6 +84,8 @@ def _graph(document: object) -> Graph:
     nodes = tuple(_node(item, f"node {number}") for number, item in enumerate(items, 1))
     _unique([node.id for node in nodes], "the node id")
     indices = {node.id: index for index, node in enumerate(nodes)}
+    widths = {node.id: indices[node.id] for node in nodes if node.op == WIDTH}
+    nodes = tuple(_with_widths(node, item, widths) for node, item in zip(nodes, items, strict=True))
     links = _expect(top.get("edges", []), list, "'edges'")
     edges = tuple(_edge(item, indices, f"edge {number}") for number, item in enumerate(links, 1))
     fixed, original = (_costs(_fields(top.get(key, {}), COSTS, repr(key)), repr(key)) for key in ("fixed", "original"))
@@ -90,7 +93,7 @@ def _graph(document: object) -> Graph:
 
 
 def _node(item: object, what: str) -> Node:
-    fields = _fields(item, ("id", "op", "options", "shape"), what)
+    fields = _fields(item, ("id", "op", "options", "shape", "inputs", "outputs"), what)
     identity = _expect(fields.get("id"), str, f"'id' of {what}")
     what = f"node {identity!r}"
     items = _expect(fields.get("options"), list, f"'options' of {what}")
@@ -103,10 +106,28 @@ def _node(item: object, what: str) -> Node:
     return Node(identity, _expect(fields.get("op", ""), str, f"'op' of {what}"), options, shape)
 
 
+def _with_widths(node: Node, fields: dict[str, Any], widths: dict[str, int]) -> Node:
+    sides = []
+    for side in ("inputs", "outputs"):
+        what = f"{side!r} of node {node.id!r}"
+        shares = _expect(fields.get(side, {}), dict, what)
+        if unknown := [name for name in shares if name not in widths or node.op == WIDTH]:
+            raise InputError(f"{what} names {unknown[0]!r}; only a layer can name a node, and its op must be {WIDTH!r}")
+        sides.append({widths[name]: _number(share, what) for name, share in shares.items()})
+        if sum(sides[-1].values()) > 1 + 1e-6:
+            raise InputError(f"the shares in {what} add up to more than 1")
+    return replace(node, inputs=sides[0], outputs=sides[1])
+
+
 def _option(item: object, what: str) -> Option:
-    fields = _fields(item, ("name", "loss", "domain", *COSTS), what)
+    fields = _fields(item, ("name", "loss", "domain", "keep", "scaling", *COSTS), what)
     name, loss = _expect(fields.get("name"), str, f"'name' of {what}"), _number(fields.get("loss"), f"'loss' of {what}")
-    return Option(name, loss, _costs(fields, what), _expect(fields.get("domain", "float"), str, f"'domain' of {what}"))
+    costs, keep = _costs(fields, what), _number(fields.get("keep", 1), f"'keep' of {what}")
+    parts, where = _fields(fields.get("scaling", {}), SIDES, f"'scaling' of {what}"), f"'scaling' of {what}"
+    scaling = {side: _costs(_fields(parts[side], COSTS, where), where) for side in SIDES if side in parts}
+    if keep > 1 or any(sum(p.get(key, 0) for p in scaling.values()) > costs.get(key, 0) * 1.001 for key in COSTS):
+        raise InputError(f"{what} has a 'keep' above 1, or 'scaling' parts that add up to more than its cost")
+    return Option(name, loss, costs, _expect(fields.get("domain", "float"), str, f"'domain' of {what}"), keep, scaling)
 
 
 def _edge(item: object, indices: dict[str, int], what: str) -> Edge:
@@ -125,8 +146,12 @@ def graph_text(graph: Graph) -> str:
         return "[" + ",".join(f"\n{indent}{item}" for item in items) + "]"
 
     def node_text(node: Node) -> str:
-        head = json.dumps({"id": node.id, "op": node.op} | ({"shape": node.shape} if node.shape else {}))
-        options = [{"name": o.name, "loss": o.loss, **_whole(o.costs), "domain": o.domain} for o in node.options]
+        extras = {"shape": node.shape} | {
+            side: {graph.nodes[width].id: share for width, share in shares.items()}
+            for side, shares in (("inputs", node.inputs), ("outputs", node.outputs))
+        }
+        head = json.dumps({"id": node.id, "op": node.op} | {key: value for key, value in extras.items() if value})
+        options = list(map(_option_fields, node.options))
         return f'{head[:-1]}, "options": {block(list(map(json.dumps, options)), "    ")}}}'
 
     ids = [node.id for node in graph.nodes]
@@ -140,6 +165,12 @@ def graph_text(graph: Graph) -> str:
         "edges": block(list(map(json.dumps, edges)), "  "),
     }
     return "{" + ",\n ".join(f'"{key}": {text}' for key, text in parts.items()) + "}\n"
+
+
+def _option_fields(option: Option) -> dict[str, Any]:
+    fields = {"name": option.name, "loss": option.loss, **_whole(option.costs), "domain": option.domain}
+    scaling = {side: _whole(costs) for side, costs in option.scaling.items()}
+    return fields | ({"keep": option.keep} if option.keep < 1 else {}) | ({"scaling": scaling} if scaling else {})
 
 
 def _whole(costs: Costs) -> dict[str, float]:

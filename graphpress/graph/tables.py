@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpress.graph.graph import COSTS, Costs, Edge, Graph, Node
+from graphpress.graph.graph import COSTS, SIDES, Costs, Edge, Graph, Node
 from graphpress.util.arrays import Array
 
 LOSS = 0  # the last axis of a table holds the loss, then COSTS
@@ -26,9 +26,8 @@ class Tables:
         self.graph = graph
         self.counts = np.array([len(node.options) for node in graph.nodes])
         self.own = [_own_table(node) for node in graph.nodes]
-        self.couplings = [
-            _conversion(graph, edge) for edge in graph.edges if edge.conversion_ms and edge.src != edge.dst
-        ]
+        self.couplings = [_conversion(graph, e) for e in graph.edges if e.conversion_ms and e.src != e.dst]
+        self.couplings += [factor for index in range(len(graph.nodes)) for factor in _width_factors(graph, index)]
         self.fixed = np.array([0.0, *(graph.fixed.get(key, 0.0) for key in COSTS)])
         # Per node, each coupling that it is in: the other nodes, and the table with its own axis after theirs.
         self._around: list[list[tuple[list[int], Array]]] = [[] for _ in graph.nodes]
@@ -38,6 +37,11 @@ class Tables:
                 self._around[node].append((others, np.ascontiguousarray(np.moveaxis(factor.table, axis, -2))))
         self.factors = [Factor((node,), table) for node, table in enumerate(self.own)] + self.couplings
         self._flatten()
+        # What each option costs by itself. A width has no cost of its own, so it gets what it adds to its layers.
+        self.alone = list(self.own)
+        for width in {index for node in graph.nodes for index in (*node.inputs, *node.outputs)}:
+            effects = self.local(width, np.zeros(len(self.own), np.int64))
+            self.alone[width] = effects - effects.min(0).clip(max=0)
 
     def _flatten(self) -> None:
         """All tables in one array, so that `totals` is a single look-up."""
@@ -78,3 +82,30 @@ def _conversion(graph: Graph, edge: Edge) -> Factor:
     table = np.zeros((len(sources), len(targets), 1 + len(COSTS)))
     table[..., COLUMNS["latency_ms"]] = edge.conversion_ms * (sources[:, None] != targets)
     return Factor((edge.src, edge.dst), table)
+
+
+def _width_factors(graph: Graph, layer: int) -> list[Factor]:
+    """With shares i and o of the inputs and outputs removed, a cost falls by inputs*i + outputs*o + both*(i + o - i*o).
+
+    i and o are sums over widths, so that is one term per width and one per pair of an input and an output width.
+    """
+    node = graph.nodes[layer]
+    if not (node.inputs or node.outputs):
+        return []
+    inputs, outputs, both = (
+        np.array([[0.0, *(option.scaling.get(side, {}).get(key, 0.0) for key in COSTS)] for option in node.options])
+        for side in SIDES
+    )
+    terms = [([a, b], both * (p * q)) for a, p in node.inputs.items() for b, q in node.outputs.items() if both.any()]
+    terms += [([a], -(inputs + both) * p) for a, p in node.inputs.items()]
+    terms += [([b], -(outputs + both) * q) for b, q in node.outputs.items()]
+    tables: dict[tuple[int, ...], Array] = {}
+    for widths, amounts in terms:
+        # Fewer, larger tables are quicker to look up, so a term joins any table that has all its widths.
+        key = next((key for key in tables if set(widths) <= set(key)), tuple(sorted(set(widths))))
+        term = amounts.reshape(len(amounts), *[1] * len(key), -1)
+        for width in widths:
+            removed = 1 - np.array([option.keep for option in graph.nodes[width].options])
+            term = term * removed.reshape(1, *(-1 if other == width else 1 for other in key), 1)
+        tables[key] = tables.get(key, 0) + term
+    return [Factor((layer, *key), table) for key, table in tables.items()]

@@ -74,7 +74,7 @@ class LatencyProfiler:
             known.setdefault(key, scale * by_owner[key[0]])
 
     def _time_conversions(self, elements: dict[str, int]) -> None:
-        """Every other convolution runs in int8; the time beyond the kernels' own is spread over the tensors converted."""
+        """Every other convolution runs in int8; the extra time is spread over the tensors converted."""
         layers, edges, found = self._builder.layers, self._builder.flow.edges, self.latencies
         int8 = set([index for index, layer in enumerate(layers) if layer.kind == "conv"][::2])
         sizes = {edge: sum(elements[name] for name in names) for edge, names in edges.items()}

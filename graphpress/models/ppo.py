@@ -21,6 +21,7 @@ from graphpress.util.arrays import Array
 
 GAE_LAMBDA = 0.95
 MAX_GRADIENT_NORM = 1.0
+WORST_REWARD = 5.0  # in typical losses; one disastrous step must not drown the differences between good ones
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class PPO:
         rewards[-1] += torch.from_numpy(scores.reward).float()[learned] - rewards.sum(0)
         steps = Steps(*(tensor[:, learned] for tensor in rollout.steps))
         taken = (tensor[:, learned] for tensor in (rollout.actions, rollout.log_probabilities, rollout.values))
-        return self._update(Rollout(steps, *taken, rewards.clamp(min=-CLIP)))
+        return self._update(Rollout(steps, *taken, rewards.clamp(min=-WORST_REWARD)))
 
     def _update(self, rollout: Rollout) -> dict[str, float]:
         config = self.config
@@ -142,6 +143,3 @@ class PPO:
             - (returns - rollout.values).var(correction=0) / (returns.var(correction=0) + 1e-12),
         }
         return {f"ppo/{name}": value.item() for name, value in diagnostics.items()}
-
-
-CLIP = 5

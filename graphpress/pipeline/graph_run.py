@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphpress.envs.compression import CompressionEnv, NoPlanFits
+from graphpress.envs.compression import NoPlanFits
 from graphpress.errors import BudgetError, InputError
 from graphpress.graph.budgets import Budget, miss_text, resolve
 from graphpress.graph.json_form import read_graph
@@ -30,8 +30,7 @@ def run_on_graph(request: Request, searches: Searches, progress: Progress) -> Ou
     original = tables.original()
     budgets = resolve(request.budgets or DEFAULT_BUDGETS, original)
     try:
-        with progress.clock.stage("search"):
-            env = CompressionEnv(tables, budgets)
+        env = searches.environment(tables, budgets)
     except NoPlanFits as error:
         closest = Trial("none", 0, tables, budgets, error.closest).costs
         raise BudgetError(f"The budget cannot be met: {miss_text(closest, budgets, original, 'predicted')}.") from None

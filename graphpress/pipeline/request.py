@@ -20,7 +20,6 @@ class Request:
     max_drop: float | None = None
     minimize: tuple[str, ...] = ("bytes", "latency_ms")  # the costs that --max-drop alone lowers
     threads: int = 1
-    methods: tuple[str, ...] = ("ppo",)
     search: SearchConfig = field(default_factory=SearchConfig)
     time_limit_s: float = math.inf
     out: Path | None = None

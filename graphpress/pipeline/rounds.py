@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphpress.envs.compression import CompressionEnv, NoPlanFits
+from graphpress.envs.compression import NoPlanFits
 from graphpress.graph.budgets import cost_text
 from graphpress.graph.graph import Costs
 from graphpress.graph.tables import COLUMNS, Tables
@@ -46,13 +46,12 @@ class Rounds:
         """Aims that no plan is predicted to meet are widened to the closest plan's costs: the measurement decides."""
         clock, start_s = self._progress.clock, self._progress.clock.elapsed_s
         self.played += 1
-        with clock.stage("search"):
-            try:
-                env = CompressionEnv(self.tables, aims)
-            except NoPlanFits as error:
-                closest = self.tables.totals(error.closest)
-                aims = {key: max(aim, float(closest[COLUMNS[key]])) for key, aim in aims.items()}
-                env = CompressionEnv(self.tables, aims)
+        try:
+            env = self._searches.environment(self.tables, aims)
+        except NoPlanFits as error:
+            closest = self.tables.totals(error.closest)
+            aims = {key: max(aim, float(closest[COLUMNS[key]])) for key, aim in aims.items()}
+            env = self._searches.environment(self.tables, aims)
         found = self._searches.run(env, aims, self.played, SEARCH_TIME * max(clock.left_s - self._reserve_s, 0))
         trials = [replace(trial, measured=self._measure(trial)) for trial in found]
         self.trials += trials

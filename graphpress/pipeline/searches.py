@@ -6,8 +6,9 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.compression import CompressionEnv, Predictor
 from graphpress.graph.graph import Costs
+from graphpress.graph.tables import Tables
 from graphpress.models.policy_file import policy_bytes
 from graphpress.models.ppo import PPO
 from graphpress.pipeline.request import Request
@@ -22,13 +23,18 @@ class Searches:
     def __init__(self, request: Request, folder: RunFolder, progress: Progress) -> None:
         self._request, self._folder, self._progress = request, folder, progress
         self._boards: dict[str, Any] = {}
-        self._steps = dict.fromkeys(request.methods, 0)  # evaluations in earlier rounds
+        self._steps = dict.fromkeys(request.search.methods, 0)  # evaluations in earlier rounds
+
+    def environment(self, tables: Tables, aims: Costs, predictor: Predictor | None = None) -> CompressionEnv:
+        """Raises NoPlanFits."""
+        with self._progress.clock.stage("search"):
+            return CompressionEnv(tables, aims, predictor)
 
     def run(self, env: CompressionEnv, aims: Costs, number: int, seconds: float) -> list[Trial]:
         """A trial from each method that finds a plan. Each starts afresh, with an equal share of `seconds`."""
         if self._request.debug and number == 1:
             self._progress.note(f"{env.graph}\n{env.graph.edges()}\n{env.graph.ndata['features']}")
-        methods = self._request.methods
+        methods = self._request.search.methods
         return [trial for method in methods if (trial := self._one(method, env, aims, number, seconds / len(methods)))]
 
     def _one(self, method: str, env: CompressionEnv, aims: Costs, number: int, seconds: float) -> Trial | None:

@@ -17,6 +17,7 @@ class SearchConfig:
     epochs: int = 2000  # plans scored
     seed: int = 0
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    methods: tuple[str, ...] = ("ppo",)
 
 
 def _ppo(env: Environment, config: SearchConfig) -> Searcher:

@@ -1,0 +1,34 @@
+# Every target makes .venv first. PYTHON=/path/to/python3.12 chooses the interpreter.
+VENV := .venv
+BIN := $(VENV)/bin
+# Asked for by itself, so that a CPU build which is already at hand is taken before other packages pull in another.
+TORCH := $(shell grep '^torch==' requirements-dev.txt)
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/python train.py --nnmode ff_gnn_attention
+
+test: $(VENV)/.installed
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@
+
+$(BIN)/python:
+	@for python in $(or $(PYTHON),python3.11 python3.12 python3 python); do \
+	  if $$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then \
+	    $$python -m venv $(VENV) && exit 0; \
+	    rm -rf $(VENV); echo "$$python cannot make a virtual environment. On Debian or Ubuntu, install python3-venv." >&2; exit 1; \
+	  fi; \
+	done; \
+	echo "graphpress needs Python 3.11 or 3.12 (DGL has no build for later ones), and neither was found." >&2; \
+	echo "Get one with 'uv python install 3.12' or 'pyenv install 3.12', then run: make PYTHON=/path/to/python3.12" >&2; \
+	exit 1

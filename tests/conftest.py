@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from problems import residual_cnn
+
+from graphpress.util.parallel import single_threaded_torch
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_torch_thread():
+    with single_threaded_torch():
+        yield
+
+
+@pytest.fixture(scope="session")
+def cnn_files(tmp_path_factory):
+    """A small classifier and its samples, labelled with its own answers."""
+    return residual_cnn().save(tmp_path_factory.mktemp("cnn"), labelled=True)

@@ -1,0 +1,210 @@
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+from problems import residual_cnn, tiny
+
+from graphpress.compress.settings import BITS, Setting
+from graphpress.measure.macs import count_macs
+from graphpress.measure.runtime import trace_kernels
+
+IDS = np.random.default_rng(1).integers(200, size=(64, 5))
+
+
+def transformer_like():
+    return tiny(
+        """g (int64[batch, length] ids) => (float[batch, length, 24] y) {
+            a = Gather(table, ids)
+            b = MatMul(a, w0)
+            c = Add(b0, b)
+            d = Relu(c)
+            y = MatMul(d, w1)
+        }""",
+        data={"ids": IDS},
+        table=(200, 32),
+        w0=(32, 48),
+        b0=(48,),
+        w1=(48, 24),
+    )
+
+
+MODELS = {
+    "residual": residual_cnn,
+    "transformer": transformer_like,
+    "tied": lambda: tiny(
+        "g (int64[b, t] ids) => (float[b, t, 200] y) { a = Gather(w, ids)  t = Transpose(w)  y = MatMul(a, t) }",
+        data={"ids": IDS},
+        w=(200, 32),
+    ),
+    "grouped": lambda: tiny(
+        """g (float[n, 16, h, w] x) => (float[n, 8, h, w] y) {
+            a = Conv <group = 16, pads = [1, 1, 1, 1]> (x, w0, q000)
+            b = Clip(a, low, high)
+            c = Conv <group = 4> (b, w1, q000)
+            s = Sigmoid(c)
+            m = Mul(s, c)
+            j = Concat <axis = 1> (m, b)
+            y = Conv(j, w2)
+        }""",
+        w0=(32, 1, 3, 3),
+        q000=(32,),
+        w1=(32, 8, 1, 1),
+        w2=(8, 64, 1, 1),
+        low=np.float32(0),
+        high=np.float32(6),
+    ),
+    "subgraph": lambda: tiny(
+        """g (float[n, 32] x) => (float[n, 32] y) {
+            s = ReduceSum <keepdims = 0> (x)
+            c = Greater(s, zero)
+            y = If(c) <then_branch = t () => (float[n, 32] a) { a = MatMul(x, w0) },
+                       else_branch = e () => (float[n, 32] b) { b = MatMul(x, w1) }>
+        }""",
+        w0=(32, 32),
+        w1=(32, 32),
+        zero=np.float32(0),
+    ),
+    "gemms": lambda: tiny(
+        """g (float[n, 20] x) => (float[n, 20] y) {
+            a = Gemm <alpha = 0.5, beta = 2.0, transB = 1> (x, w0, b0)
+            t = Gemm <transB = 1> (w1, a)
+            y = Gemm <transA = 1> (t, w2)
+        }""",
+        w0=(20, 20),
+        b0=(1, 20),
+        w1=(20, 20),
+        w2=(20, 20),
+    ),
+    "opset11": lambda: tiny(
+        """g (float[n, 4, 9] x) => (float[n, 12, 7] y) {
+            a = Conv(x, w, b)
+            c = BatchNormalization(a, b, b, b, v)
+            y = Softmax <axis = 1> (c)
+        }""",
+        opset=11,
+        w=(12, 4, 3),
+        b=(12,),
+        v=np.linspace(0.01, 2, 12, dtype=np.float32),
+    ),
+    "half": lambda: tiny(
+        "g (float16[n, 32] x) => (float16[n, 16] y) { y = MatMul(x, w) }",
+        data={"x": np.random.default_rng(0).standard_normal((64, 32)).astype(np.float16)},
+        w=np.random.default_rng(1).standard_normal((32, 16)).astype(np.float16),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def built():
+    return {name: (net := make(), net.builder()) for name, make in MODELS.items()}
+
+
+def everywhere(builder, setting):
+    return {index: setting for index in range(len(builder.layers)) if setting in builder.settings_of(index)}
+
+
+def kernels(net, model):
+    return Counter(kernel.op for kernel in trace_kernels(model, net.feeds[0], 1)[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_empty_plan_changes_no_answer(built, name):
+    net, builder = built[name]
+    assert net.error(builder.build({})) < 1e-4
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=8)
+@given(data=st.data())
+def test_any_fine_plan_gives_a_standard_model_with_the_same_interface_and_answers(built, name, data):
+    net, builder = built[name]
+    choices = [[s for s in builder.settings_of(index) if s.bits >= 7] for index in range(len(builder.layers))]
+    content = builder.build({index: data.draw(st.sampled_from(some)) for index, some in enumerate(choices)})
+    model = onnx.load_model_from_string(content)
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""}
+    assert (model.graph.input, model.graph.output) == (net.model.graph.input, net.model.graph.output)
+    assert net.error(content) < 0.08
+
+
+@pytest.mark.parametrize("name", ["residual", "transformer", "tied"])
+def test_fewer_bits_give_smaller_files_and_larger_errors(built, name):
+    net, builder = built[name]
+    models = [builder.build(everywhere(builder, Setting(bits))) for bits in (32, 16, 8, 6, 4, 2)]
+    assert (np.diff([len(model) for model in models]) < 0).all()
+    assert (np.diff([net.error(model) for model in models]) > 0).all()
+
+
+def test_metadata_is_kept():
+    net = transformer_like()
+    onnx.helper.set_model_props(net.model, {"names": "{0: 'cat'}"})
+    net.model.producer_name, net.model.doc_string, net.model.model_version = "maker", "about", 7
+    model = onnx.load_model_from_string(net.builder().build({0: Setting(4)}))
+    assert (model.producer_name, model.doc_string, model.model_version) == ("maker", "about", 7)
+    assert model.metadata_props == net.model.metadata_props
+
+
+def test_packed_convolutions_run_as_int8_kernels_with_no_unpacking_left(built):
+    net, builder = built["residual"]
+    ran = kernels(net, builder.build(everywhere(builder, Setting(3, "static"))))
+    assert (ran["QLinearConv"], ran["QLinearAdd"], ran["MatMulInteger"]) == (4, 1, 1)
+    assert not ran.keys() & {"Conv", "Relu", "BitShift", "Gather"}
+
+
+def test_a_float_convolution_between_int8_ones_is_not_rounded_by_the_runtime(built):
+    net, builder = built["residual"]
+    assert kernels(net, builder.build({0: Setting(7, "static"), 2: Setting(7, "static")}))["QLinearConv"] == 2
+
+
+@pytest.mark.parametrize("bits", BITS)
+@pytest.mark.parametrize("compute", ["static", "dynamic"])
+def test_int8_kernels_get_unsigned_weights_or_ones_that_cannot_saturate(built, tmp_path, bits, compute):
+    """Judged on the graph that ONNX Runtime really runs, after its folding and fusion."""
+    _, builder = built["residual"]
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "run.onnx"), 4
+    ort.InferenceSession(builder.build(everywhere(builder, Setting(bits, compute))), options)
+    tensors = map(numpy_helper.to_array, onnx.load(tmp_path / "run.onnx").graph.initializer)
+    weights = [x for x in tensors if x.ndim > 1 and x.dtype.kind in "iu" and x.itemsize == 1]
+    assert len(weights) == (5 if compute == "static" else 1)
+    assert all(x.dtype == np.uint8 or 2 * 255 * np.abs(x.astype(int)).max() < 2**15 for x in weights)
+
+
+def test_a_large_bias_beside_tiny_weights_survives_int32():
+    weight = np.random.default_rng(0).standard_normal((16, 1, 3, 3)).astype(np.float32)
+    weight[3] *= 1e-9
+    net = tiny(
+        "g (float[n, 16, 6, 6] x) => (y) { y = Conv <group = 16> (x, w, b) }", w=weight, b=np.full(16, 5, np.float32)
+    )
+    assert net.outputs(net.builder().build({0: Setting(7, "static")}))[:, 3] == pytest.approx(5, abs=0.1)
+
+
+def test_bias_correction_removes_the_mean_error():
+    data = {"x": np.random.default_rng(0).normal(3, 1, (200, 40)).astype(np.float32)}
+    net = tiny("g (float[n, 40] x) => (y) { y = Gemm(x, w, b) }", data=data, w=(40, 16), b=(16,))
+    assert np.abs((net.outputs(net.builder().build({0: Setting(2)})) - net.outputs()).mean(0)).max() < 1e-3
+
+
+def test_an_outlier_input_is_smoothed_away():
+    rng = np.random.default_rng(0)
+    x, weight = rng.standard_normal((200, 64)).astype(np.float32), rng.standard_normal((64, 32)).astype(np.float32)
+    x[:, 5], weight[5] = x[:, 5] * 200, weight[5] / 200
+    net = tiny("g (float[n, 64] x) => (y) { y = MatMul(x, w) }", data={"x": x}, w=weight)
+    builder = net.builder()
+    assert all(net.error(builder.build({0: Setting(7, compute)})) < 0.05 for compute in ("float", "static", "dynamic"))
+
+
+def test_macs_are_counted_alike_in_float_and_int8(built):
+    net, builder = built["residual"]
+    expected = 36 * 32 * 72 + 2 * 9 * 32 * 288 + 32 * 288 + 320
+    models = net.model.SerializeToString(), builder.build(everywhere(builder, Setting(4, "static")))
+    assert [count_macs(model, net.feeds[0]) for model in models] == [expected, expected]
+
+
+def test_edges_follow_the_data_through_the_residual_sum(built):
+    assert sorted(built["residual"][1].flow.edges) == [(0, 1), (0, 2), (1, 2), (2, 3), (3, 4)]

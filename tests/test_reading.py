@@ -1,0 +1,158 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from problems import pruning_graph, random_graph, tiny
+
+from graphpress.errors import InputError
+from graphpress.graph.budgets import Budget, parse_budget
+from graphpress.graph.json_form import graph_text, looks_like_json, read_graph
+from graphpress.network.layers import find_layers
+from graphpress.network.onnx_file import read_onnx
+from graphpress.network.samples import read_samples
+from graphpress.network.simplify import simplify
+
+X = np.ones((5, 32), np.float32)
+
+
+def dense(batch="n"):
+    return tiny(f"g (float[{batch}, 32] x) => (float[{batch}, 16] y) {{ y = MatMul(x, w) }}", w=(32, 16))
+
+
+def save_external(folder):
+    onnx.save(dense().model, folder / "m.onnx", save_as_external_data=True, location="weights.bin")
+    return folder / "m.onnx"
+
+
+def test_external_data_is_loaded_and_counted(tmp_path):
+    file = read_onnx(save_external(tmp_path))
+    assert file.size_bytes == sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert file.model.graph.initializer[0].raw_data == dense().model.graph.initializer[0].raw_data
+
+
+def test_external_data_that_is_cut_missing_or_elsewhere_is_named(tmp_path):
+    path = save_external(tmp_path)
+    (tmp_path / "weights.bin").write_bytes(b"short")
+    with pytest.raises(InputError, match=r"weights\.bin is truncated"):
+        read_onnx(path)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(InputError, match=r"'weights\.bin', which is missing"):
+        read_onnx(path)
+    path.write_bytes(path.read_bytes().replace(b"weights.bin", b"../ghts.bin"))
+    with pytest.raises(InputError, match="outside its own folder"):
+        read_onnx(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "truncated"),
+        (dense().model.SerializeToString()[:900], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"PK\x03\x04...", "PyTorch checkpoint"),
+    ],
+    ids=["empty", "half", "lfs", "zip"],
+)
+def test_other_files_are_recognised(tmp_path, content, cause):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_onnx(tmp_path / "m.onnx")
+
+
+def test_what_is_left_alone_comes_with_its_reason():
+    net = tiny(
+        "g (float[n, 32] x) => (y) { a = MatMul(x, big)  b = Add(a, added)  y = MatMul(b, small) }",
+        big=(32, 16),
+        added=(4, 16),
+        small=(16, 2),
+    )
+    layers, skipped = find_layers(simplify(net.model))
+    assert [layer.weight for layer in layers] == ["big"]
+    assert {item.name: item.reason.split(",")[0] for item in skipped} == {
+        "added": "it is read by Add",
+        "small": "it is too small to pay for the nodes that would unpack it",
+    }
+
+
+def samples_from(tmp_path, arrays, batch="n"):
+    np.savez(tmp_path / "d.npz", **arrays)
+    return read_samples(tmp_path / "d.npz", dense(batch).model.graph.input)
+
+
+@pytest.mark.parametrize("x", [X.astype(np.float64), X[:, None], X.astype(np.int64), np.asfortranarray(X)])
+def test_samples_in_other_types_and_stacked_batches_read_like_clean_ones(tmp_path, x):
+    feeds = list(samples_from(tmp_path, {"x": x, "unused": np.zeros(2)}))
+    assert len(feeds) == 5
+    np.testing.assert_array_equal(feeds[4]["x"], X[:1], strict=True)
+
+
+def test_a_fixed_batch_size_is_respected(tmp_path):
+    assert [feed["x"].shape for feed in samples_from(tmp_path, {"x": X}, batch=2)] == [(2, 32)] * 2
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"arr_0": X}, "no array named 'x'"),
+        ({"x": X[:, :7]}, r"wants \(samples, 32\)"),
+        ({"x": X * np.array([1, 1, 1, np.nan, 1])[:, None]}, "NaN or infinity in sample 3"),
+        ({"x": X, "labels": np.zeros(4)}, "differ in length"),
+        ({"x": X[:0]}, "holds 0 samples"),
+        ({"x": X.astype(str)}, "not numbers"),
+        ({"x": X.astype(object)}, "cannot be read"),
+    ],
+)
+def test_bad_samples_are_refused_with_the_cause(tmp_path, arrays, cause):
+    with pytest.raises(InputError, match=cause):
+        samples_from(tmp_path, arrays)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_graph_survives_its_json_form(tmp_path, encoding):
+    graph = pruning_graph(0, 6)
+    (tmp_path / "g").write_text("\n" + graph_text(graph), encoding=encoding, newline="\r\n")
+    assert looks_like_json(tmp_path / "g")
+    assert read_graph(tmp_path / "g") == graph
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda g: g.update(format_version=99), "newer graphpress"),
+        (lambda g: g.pop("nodes"), "'nodes' is missing"),
+        (lambda g: g.update(Edges=g.pop("edges")), "must be spelled 'edges'"),
+        (lambda g: g["nodes"][1].update(id="n0"), "'n0' appears more than once"),
+        (lambda g: g["nodes"][1].update(options=[]), "'n1' has 0 options"),
+        (lambda g: g["nodes"][2]["options"][0].update(bytes="12"), "'bytes' of option 1 of node 'n2'"),
+        (lambda g: g["nodes"][2]["options"][0].update(loss=float("nan")), "finite number"),
+        (lambda g: g["edges"][0].update(dst="n9"), "'n9', which does not exist"),
+    ],
+)
+def test_a_faulty_graph_is_refused_with_the_place(tmp_path, damage, cause):
+    document = json.loads(graph_text(random_graph(0, 3)))
+    damage(document)
+    (tmp_path / "g.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match=cause):
+        read_graph(tmp_path / "g.json")
+
+
+@pytest.mark.parametrize(
+    ("cost", "text", "budget"),
+    [
+        ("bytes", "0.125", Budget(0.125, True)),
+        ("bytes", "25%", Budget(0.25, True)),
+        ("bytes", "6MB", Budget(6_000_000, False)),
+        ("bytes", "2 KiB", Budget(2048, False)),
+        ("latency_ms", "9ms", Budget(9, False)),
+        ("macs", "1.5G", Budget(1.5e9, False)),
+    ],
+)
+def test_budgets_are_fractions_or_have_units(cost, text, budget):
+    assert parse_budget(cost, text) == budget
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "nan", "6000000", "9ms", "0,5", ""])
+def test_a_doubtful_size_is_refused(text):
+    with pytest.raises(InputError, match="--max-size"):
+        parse_budget("bytes", text)
