@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 from graphpress.cli.parsing import Parser, ranged, spellings
 from graphpress.cli.search_flags import add_search_flags, search_config
 from graphpress.errors import InputError
 from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
-from graphpress.pipeline.request import Request
+from graphpress.pipeline.request import PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
 
 COMMANDS = {
     "train": "Compress a model, or search a JSON graph, with the PPO agent.",
@@ -51,6 +52,8 @@ def make_parser(command: str, prog: str) -> Parser:
     add("--minimize", choices=MINIMIZED, help="what --max-drop alone lowers (default: both)")
     add("--threads", type=ranged(int, 1, 1024), default=1, metavar="N", help="threads that latency is timed on (1)")
 
+    _add_technique_flags(parser.add_argument_group("techniques").add_argument)
+
     add = parser.add_argument_group("run").add_argument
     add(
         "--time-limit",
@@ -59,6 +62,8 @@ def make_parser(command: str, prog: str) -> Parser:
         metavar="S",
         help="seconds for the whole run",
     )
+    add("--pareto", type=ranged(int, 1, 50), default=0, metavar="N", help="also write up to N models along the front")
+    add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
     add("--out", type=Path, metavar="DIR", help="the run's folder (runs/<date>-<name>)")
     add("--overwrite", action="store_true", help="replace an earlier run in that folder")
     add(
@@ -74,23 +79,95 @@ def make_parser(command: str, prog: str) -> Parser:
     return parser
 
 
+def _add_technique_flags(add: Callable[..., object]) -> None:
+    add(
+        "--techniques",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help=f"some of {', '.join(TECHNIQUES)}, or all (precision, and the others where the budgets need them)",
+    )
+    pins = {"dest": "pins", "action": "append", "default": []}
+    add(
+        "--keep",
+        type=lambda text: Pin(text, None),
+        metavar="PATTERN",
+        help="leave the matching layers as they are",
+        **pins,
+    )
+    add("--set", type=_pin, metavar="PATTERN=SETTING", help="pin layers or widths, as in '*head*=w8'", **pins)
+    add(
+        "--prune-range",
+        type=ranged(float, 0, 1),
+        nargs=2,
+        default=Request.prune_range,
+        metavar=("LEAST", "MOST"),
+        help="the share of a width to remove (0 0.95)",
+    )
+    add("--ranking", choices=RANKINGS, default=RANKINGS[0], help="which channels go first (%(default)s)")
+    add(
+        "--predictor",
+        type=str.lower,
+        choices=PREDICTORS,
+        default=PREDICTORS[0],
+        help="how the search scores a plan: a sum of losses, a sum of output changes, or by building it (%(default)s)",
+    )
+
+
+def _pin(text: str) -> Pin:
+    pattern, _, setting = text.rpartition("=")
+    if not pattern or not setting.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not PATTERN=SETTING")
+    return Pin(pattern, setting.strip().lower())
+
+
+def _techniques(words: list[str] | None) -> frozenset[str] | None:
+    names = frozenset(name for word in words or () for name in word.lower().replace("_", "-").split(",") if name)
+    if unknown := names - {*TECHNIQUES, "all"}:
+        raise InputError(f"--techniques {min(unknown)} is not known. Choose from {', '.join(TECHNIQUES)}, or all.")
+    return frozenset(TECHNIQUES) if "all" in names else names or None
+
+
+def _refuse_idle_flags(request: Request) -> None:
+    """A flag that would do nothing is refused, not ignored."""
+    pruning = {
+        "--prune-range": request.prune_range != Request.prune_range,
+        "--ranking": request.ranking != Request.ranking,
+    }
+    searching = {"--techniques": request.techniques, "--pareto": request.pareto, **pruning}
+    searching |= {
+        "--predictor": request.predictor != Request.predictor,
+        "--minimize": request.minimize != Request.minimize,
+    }
+    if request.plan and (flag := next(filter(searching.get, searching), None)):
+        raise InputError(f"{flag} steers a search, and --plan replaces the search. Drop one of them.")
+    if "pruning" not in (request.techniques or TECHNIQUES) and not request.pins and any(pruning.values()):
+        raise InputError(f"{next(filter(pruning.get, pruning))} needs pruning among --techniques. Add it there.")
+    if request.budgets and request.minimize != Request.minimize and not request.pareto:
+        raise InputError("--minimize goes with --max-drop alone: within other budgets, the loss is minimised. Drop it.")
+    if request.prune_range[0] > request.prune_range[1]:
+        raise InputError("--prune-range takes the least share first, then the most. Swap them.")
+
+
 def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
     """Without --input, the request's input is the empty path, which the example fills in."""
     given = vars(arguments)
     budgets = {cost: parse_budget(cost, given[cost]) for cost in FLAGS if given[cost] is not None}
-    if budgets and arguments.minimize:
-        raise InputError(
-            "--minimize goes with --max-drop alone: within other budgets the loss is minimised. Drop one or the other."
-        )
     if not arguments.input and (arguments.data or arguments.val or arguments.test):
         raise InputError("Samples were given but no model. Add --input MODEL.onnx.")
-    copied = ("data", "val", "test", "max_drop", "threads", "out", "overwrite", "log_interval", "quiet", "debug")
-    return Request(
+    copied: tuple[str, ...] = ("data", "val", "test", "max_drop", "threads", "ranking", "predictor", "pareto", "plan")
+    copied += ("out", "overwrite", "log_interval", "quiet", "debug")
+    request = Request(
         arguments.input or Path(),
         budgets=budgets,
         minimize=MINIMIZED.get(arguments.minimize, Request.minimize),
         search=search_config(arguments),
+        techniques=_techniques(arguments.techniques),
+        pins=tuple(arguments.pins),
+        prune_range=tuple(arguments.prune_range),
         time_limit_s=arguments.time_limit,
         command=command_line,
         **{name: given[name] for name in copied},
     )
+    _refuse_idle_flags(request)
+    return request

@@ -50,15 +50,12 @@ class Builder:
 
     def touched(self, index: int) -> list[int]:
         """The positions of the nodes that the layer's setting can change."""
-        layer = self.layers[index]
-        return sorted(
-            {*layer.positions, *self.flow.regions.get(index, ()), *([layer.bias.position] if layer.bias else [])}
-        )
+        return sorted({*self.layers[index].all_positions, *self.flow.regions.get(index, ())})
 
     def draft(self, settings: Settings, span: range | None = None) -> Draft:
         """The rewritten nodes of `span`, or of the whole network. Tensors that others read keep their names."""
         rewrite = _Rewrite(self, {i: s for i, s in settings.items() if s != self.settings_of(i)[0]})
-        for position in span or range(len(self.network.nodes)):
+        for position in range(len(self.network.nodes)) if span is None else span:
             rewrite.write(position)
         return rewrite.finish()
 

@@ -38,6 +38,10 @@ class Moments:
             self._products[:, start:stop, :stop].baddbmm_(x[:, :, start:stop].mT, x[:, :, :stop])
         self._squares = self._products.diagonal(dim1=1, dim2=2).clone()
 
+    @property
+    def has_matrix(self) -> bool:
+        return self._products is not None
+
     def mean(self) -> Tensor:
         return self._origin[:, 0] + self._sum / max(self.rows, 1)
 

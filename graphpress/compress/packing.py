@@ -7,6 +7,7 @@ and byte i holds element i of each run.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,11 +41,27 @@ def pack(codes: Array, table: Array, bits: int) -> Packed:
     return Packed(bits, codes.shape, tuple(planes), table)
 
 
+def unpack(packed: Packed) -> Array:
+    """The int8 levels."""
+    codes, offset = packed.planes[0], 0
+    for width, plane in zip(_plane_widths(packed.bits), packed.planes, strict=False):
+        part = ((plane >> np.arange(0, 8, width, dtype=np.uint8)[:, None]) & np.uint8(2**width - 1)).reshape(-1)
+        codes, offset = codes | (part << np.uint8(offset)) if offset else part, offset + width
+    levels: Array = packed.table[codes.reshape(-1)[: math.prod(packed.shape)].reshape(packed.shape)]
+    return levels
+
+
+def blank(shape: tuple[int, ...], bits: int) -> Packed:
+    """As large as a packed weight of this shape, but taking no memory."""
+    sizes = [(-(-math.prod(shape) // 8) * width,) for width in _plane_widths(bits)] or [shape]
+    return Packed(bits, shape, tuple(np.broadcast_to(np.uint8(1), size) for size in sizes), np.ones(2**bits, np.int8))
+
+
 def write_levels(writer: Writer, packed: Packed, unsigned: bool = False) -> str:
     """The weight's levels as an int8 tensor or, for 8 bits where `unsigned` asks, as uint8 with 128 for zero."""
     if packed.bits == 8:
         return writer.constant(packed.planes[0] if unsigned else (packed.planes[0] ^ np.uint8(128)).view(np.int8))
-    widths, size = _plane_widths(packed.bits), int(np.prod(packed.shape))
+    widths, size = _plane_widths(packed.bits), math.prod(packed.shape)
     codes, offset = "", 0
     for width, plane in zip(widths, packed.planes, strict=True):
         shifts = writer.shared(np.arange(0, 8, width, dtype=np.uint8)[:, None])

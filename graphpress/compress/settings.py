@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from graphpress.network.layers import Layer
+
+if TYPE_CHECKING:
+    from graphpress.compress.approximation import Approximation
 
 BITS = (8, 7, 6, 5, 4, 3, 2)
 Compute = Literal["float", "static", "dynamic"]
@@ -16,10 +19,21 @@ SUFFIXES: dict[Compute, str] = {"float": "", "static": "a8", "dynamic": "d8"}
 class Setting:
     bits: int  # of a stored weight; 32 and 16 are floats
     compute: Compute = "float"  # static and dynamic are int8 kernels, and say when the activations' scale is found
+    approximation: Approximation | None = None
 
     @property
     def name(self) -> str:
-        return f"fp{self.bits}" if self.bits > 8 else f"w{self.bits}{SUFFIXES[self.compute]}"
+        precision = f"fp{self.bits}" if self.bits > 8 else f"w{self.bits}{SUFFIXES[self.compute]}"
+        return f"{self.approximation.name}+{precision}" if self.approximation else precision
+
+    @property
+    def precision(self) -> Setting:
+        return Setting(self.bits, self.compute)
+
+    @property
+    def alike(self) -> Setting:
+        """The precision with the same int8 kernel that is quickest to unpack."""
+        return Setting(8 if self.unsigned else 4, self.compute)
 
     @property
     def unsigned(self) -> bool:

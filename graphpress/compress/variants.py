@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +12,10 @@ from torch import Tensor
 from graphpress.compress.grids import Grid
 from graphpress.compress.levels import ChannelHistograms
 from graphpress.compress.moments import Moments
-from graphpress.compress.packing import Packed, pack
+from graphpress.compress.packing import Packed, blank, pack, unpack
 from graphpress.compress.rounding import Factors, factorise, round_weight
 from graphpress.compress.settings import BITS
 from graphpress.network.layers import Layer
-from graphpress.network.network import Network
 from graphpress.util.arrays import Array
 
 SMOOTHING_POWERS = (0.25, 0.5, 0.75)
@@ -44,15 +44,37 @@ class Variants:
     input_grid: Grid | None = None  # of the input, after those gains
     mean_row: Array | None = None  # float16, tables; the variants hold the rows less this
 
+    def restored(self, bits: int, axis: int) -> Array:
+        """The float32 weight that a variant stands for. `axis` is that of its output channels."""
+        variant = self.by_bits[bits]
+        levels = unpack(variant.packed)
+        weight: Array = levels * variant.scales().reshape([-1 if a == axis else 1 for a in range(levels.ndim)])
+        if self.input_gains is not None:
+            weight *= self.input_gains[:, None]
+        return weight if self.mean_row is None else weight + self.mean_row
+
+
+def blank_variants(layer: Layer, weight: Array) -> Variants:
+    """Variants of the right size that hold nothing, for weighing and timing a structure before it is fitted."""
+    channels = weight.shape[layer.axis]
+    shares, bias = np.ones(channels, np.float16), np.zeros(channels, np.float32) if layer.bias else None
+    by_bits = {bits: Variant(blank(weight.shape, bits), shares, 1e-3, bias, 0.0) for bits in BITS}
+    return Variants(by_bits, None, 0.0, input_grid=Grid(1.0, 0))
+
 
 def make_variants(
-    network: Network, layer: Layer, moments: Moments | None, input_grid: Grid | None, compensate: bool = True
+    layer: Layer,
+    original: Array,
+    bias: Array | None,
+    moments: Moments | None,
+    input_grid: Grid | None,
+    widths: Sequence[int] = BITS,
+    compensate: bool = True,
 ) -> Variants:
     """Without `compensate`, weights go to their nearest levels, which is worse and far quicker."""
-    original = network.constants[layer.weight]
     weight = torch.from_numpy(np.array(layer.matrix(original), np.float32, order="C"))
     groups, channels, inputs = weight.shape
-    centred = layer.bias is not None
+    centred = bias is not None
     variance = moments.diagonal(centred) if moments and moments.rows else torch.ones(groups, inputs)
     half_error = _weighted_square(weight - weight.half().float(), variance)
     signal = _weighted_square(weight, variance)
@@ -73,17 +95,16 @@ def make_variants(
     else:
         factors = Factors.uncorrelated(variance * scaling.square())
     del covariance
-    bias = torch.from_numpy(network.constants[layer.bias.name].copy()) if layer.bias else None
     least_scales = None
     if layer.kind == "conv" and bias is not None and input_grid:
-        least_scales = bias.abs() / (input_grid.scale * BIAS_LIMIT)
+        least_scales = torch.tensor(np.abs(bias)) / (input_grid.scale * BIAS_LIMIT)
 
     by_bits = {}
-    for bits, rounding in round_weight(weight, factors, BITS, least_scales).items():
+    for bits, rounding in round_weight(weight, factors, widths, least_scales).items():
         corrected = None
         if bias is not None and moments:
             drift = (weight - rounding.weight()) @ (moments.mean() * scaling)[..., None]
-            corrected = (bias + drift.flatten()).numpy()
+            corrected = bias + drift.flatten().numpy()
         codes = layer.from_matrix(rounding.codes.numpy(), original.shape)
         packed = pack(codes, rounding.table.numpy().astype(np.int8), bits)
         by_bits[bits] = Variant(packed, rounding.shares.numpy(), rounding.top_scale, corrected, rounding.error)

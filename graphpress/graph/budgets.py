@@ -45,6 +45,12 @@ def parse_budget(cost: str, text: str) -> Budget:
     )
 
 
+def budget_text(cost: str, budget: Budget) -> str:
+    """The inverse of `parse_budget`."""
+    unit = {"bytes": "B", "latency_ms": "ms", "macs": "MACs"}[cost]
+    return f"{budget.amount:.15g}{'' if budget.relative else unit}"
+
+
 def resolve(budgets: dict[str, Budget], original: Costs) -> Costs:
     if missing := [cost for cost in budgets if cost not in original]:
         raise InputError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 COSTS = ("bytes", "latency_ms", "macs")
@@ -52,3 +53,22 @@ class Graph:
     def costs(self) -> tuple[str, ...]:
         """The costs that every option states."""
         return tuple(key for key in COSTS if all(key in o.costs for node in self.nodes for o in node.options))
+
+    def restricted(self, menus: Sequence[Sequence[int]]) -> Graph:
+        """With only these options of each node."""
+        pairs = zip(self.nodes, menus, strict=True)
+        return replace(self, nodes=tuple(replace(n, options=tuple(n.options[i] for i in menu)) for n, menu in pairs))
+
+    def multipliers(self, index: int, plan: Sequence[int]) -> dict[str, float]:
+        """By SIDES, the share of a layer that the plan's widths leave."""
+        inputs, outputs = (
+            1 - sum(share * (1 - self.nodes[width].options[plan[width]].keep) for width, share in side.items())
+            for side in (self.nodes[index].inputs, self.nodes[index].outputs)
+        )
+        return dict(zip(SIDES, (inputs, outputs, inputs * outputs), strict=True))
+
+    def costs_of(self, index: int, plan: Sequence[int]) -> Costs:
+        """Of one node, at the plan's widths."""
+        option, left = self.nodes[index].options[plan[index]], self.multipliers(index, plan)
+        parts = option.scaling.items()
+        return {key: x - sum(p.get(key, 0) * (1 - left[side]) for side, p in parts) for key, x in option.costs.items()}

@@ -7,15 +7,14 @@ import math
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from graphpress.errors import InputError
 from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Edge, Graph, Node, Option
+from graphpress.util.json_file import expect, fields_of, number, read_json
 
 FORMAT_VERSION = 1
 MAX_BYTES, MAX_NODES, MAX_OPTIONS = 200_000_000, 20_000, 256
-Kind = TypeVar("Kind")
-KIND_NAMES = {dict: "an object", list: "a list", str: "a string"}
 
 
 def looks_like_json(path: Path) -> bool:
@@ -25,16 +24,7 @@ def looks_like_json(path: Path) -> bool:
 
 
 def read_graph(path: Path) -> Graph:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(
-            f"{path} is larger than {MAX_BYTES // 10**6} MB, the limit for a JSON graph. Offer fewer options."
-        )
-    try:
-        document = json.loads(path.read_bytes())  # from bytes, json accepts a byte order mark and UTF-16
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend it at that place.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON ({error}). Save it as plain UTF-8 JSON.") from error
+    document = read_json(path, MAX_BYTES)
     try:
         return _graph(document)
     except InputError as error:
@@ -43,30 +33,8 @@ def read_graph(path: Path) -> Graph:
         ) from None
 
 
-def _expect(value: object, kind: type[Kind], what: str) -> Kind:
-    if not isinstance(value, kind):
-        raise InputError(f"{what} {'is missing' if value is None else f'must be {KIND_NAMES[kind]}'}")
-    return value
-
-
-def _number(value: object, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e30:
-        found = "is missing" if value is None else f"must be a finite number of 0 or more, not {json.dumps(value)[:40]}"
-        raise InputError(f"{what} {found}")
-    return float(value)
-
-
-def _fields(value: object, known: tuple[str, ...], what: str) -> dict[str, Any]:
-    """Other fields are allowed, but one that differs from ours only in case or spaces would be lost in silence."""
-    fields = _expect(value, dict, what)
-    for key in fields:
-        if key not in known and key.strip().lower() in known:
-            raise InputError(f"{what} has the field {key!r}, which must be spelled {key.strip().lower()!r}")
-    return fields
-
-
 def _costs(fields: dict[str, Any], what: str) -> Costs:
-    return {key: _number(fields[key], f"{key!r} of {what}") for key in COSTS if key in fields}
+    return {key: number(fields[key], f"{key!r} of {what}") for key in COSTS if key in fields}
 
 
 def _unique(names: list[str], what: str) -> None:
@@ -75,67 +43,69 @@ def _unique(names: list[str], what: str) -> None:
 
 
 def _graph(document: object) -> Graph:
-    top = _fields(document, ("format_version", "nodes", "edges", "fixed", "original", "provenance"), "the top level")
-    if _number(top.get("format_version", 1), "'format_version'") > FORMAT_VERSION:
+    top = fields_of(document, ("format_version", "nodes", "edges", "fixed", "original", "provenance"), "the top level")
+    if number(top.get("format_version", 1), "'format_version'") > FORMAT_VERSION:
         raise InputError(f"it has format version {top['format_version']}, which needs a newer graphpress")
-    items = _expect(top.get("nodes"), list, "'nodes'")
+    items = expect(top.get("nodes"), list, "'nodes'")
     if not 0 < len(items) <= MAX_NODES:
         raise InputError(f"it has {len(items)} nodes, and must have 1 to {MAX_NODES}")
-    nodes = tuple(_node(item, f"node {number}") for number, item in enumerate(items, 1))
+    nodes = tuple(_node(item, f"node {place}") for place, item in enumerate(items, 1))
     _unique([node.id for node in nodes], "the node id")
     indices = {node.id: index for index, node in enumerate(nodes)}
     widths = {node.id: indices[node.id] for node in nodes if node.op == WIDTH}
     nodes = tuple(_with_widths(node, item, widths) for node, item in zip(nodes, items, strict=True))
-    links = _expect(top.get("edges", []), list, "'edges'")
-    edges = tuple(_edge(item, indices, f"edge {number}") for number, item in enumerate(links, 1))
-    fixed, original = (_costs(_fields(top.get(key, {}), COSTS, repr(key)), repr(key)) for key in ("fixed", "original"))
-    return Graph(nodes, edges, fixed, original, _expect(top.get("provenance", {}), dict, "'provenance'"))
+    links = expect(top.get("edges", []), list, "'edges'")
+    edges = tuple(_edge(item, indices, f"edge {place}") for place, item in enumerate(links, 1))
+    fixed, original = (
+        _costs(fields_of(top.get(key, {}), COSTS, repr(key)), repr(key)) for key in ("fixed", "original")
+    )
+    return Graph(nodes, edges, fixed, original, expect(top.get("provenance", {}), dict, "'provenance'"))
 
 
 def _node(item: object, what: str) -> Node:
-    fields = _fields(item, ("id", "op", "options", "shape", "inputs", "outputs"), what)
-    identity = _expect(fields.get("id"), str, f"'id' of {what}")
+    fields = fields_of(item, ("id", "op", "options", "shape", "inputs", "outputs"), what)
+    identity = expect(fields.get("id"), str, f"'id' of {what}")
     what = f"node {identity!r}"
-    items = _expect(fields.get("options"), list, f"'options' of {what}")
+    items = expect(fields.get("options"), list, f"'options' of {what}")
     if not 0 < len(items) <= MAX_OPTIONS:
         raise InputError(f"{what} has {len(items)} options, and must have 1 to {MAX_OPTIONS}")
-    options = tuple(_option(option, f"option {number} of {what}") for number, option in enumerate(items, 1))
+    options = tuple(_option(option, f"option {place} of {what}") for place, option in enumerate(items, 1))
     _unique([option.name for option in options], f"in {what}, the option")
-    sizes = _expect(fields.get("shape", []), list, f"'shape' of {what}")
-    shape = tuple(int(_number(size, f"'shape' of {what}")) for size in sizes)
-    return Node(identity, _expect(fields.get("op", ""), str, f"'op' of {what}"), options, shape)
+    sizes = expect(fields.get("shape", []), list, f"'shape' of {what}")
+    shape = tuple(int(number(size, f"'shape' of {what}")) for size in sizes)
+    return Node(identity, expect(fields.get("op", ""), str, f"'op' of {what}"), options, shape)
 
 
 def _with_widths(node: Node, fields: dict[str, Any], widths: dict[str, int]) -> Node:
     sides = []
     for side in ("inputs", "outputs"):
         what = f"{side!r} of node {node.id!r}"
-        shares = _expect(fields.get(side, {}), dict, what)
+        shares = expect(fields.get(side, {}), dict, what)
         if unknown := [name for name in shares if name not in widths or node.op == WIDTH]:
             raise InputError(f"{what} names {unknown[0]!r}; only a layer can name a node, and its op must be {WIDTH!r}")
-        sides.append({widths[name]: _number(share, what) for name, share in shares.items()})
+        sides.append({widths[name]: number(share, what) for name, share in shares.items()})
         if sum(sides[-1].values()) > 1 + 1e-6:
             raise InputError(f"the shares in {what} add up to more than 1")
     return replace(node, inputs=sides[0], outputs=sides[1])
 
 
 def _option(item: object, what: str) -> Option:
-    fields = _fields(item, ("name", "loss", "domain", "keep", "scaling", *COSTS), what)
-    name, loss = _expect(fields.get("name"), str, f"'name' of {what}"), _number(fields.get("loss"), f"'loss' of {what}")
-    costs, keep = _costs(fields, what), _number(fields.get("keep", 1), f"'keep' of {what}")
-    parts, where = _fields(fields.get("scaling", {}), SIDES, f"'scaling' of {what}"), f"'scaling' of {what}"
-    scaling = {side: _costs(_fields(parts[side], COSTS, where), where) for side in SIDES if side in parts}
+    fields = fields_of(item, ("name", "loss", "domain", "keep", "scaling", *COSTS), what)
+    name, loss = expect(fields.get("name"), str, f"'name' of {what}"), number(fields.get("loss"), f"'loss' of {what}")
+    costs, keep = _costs(fields, what), number(fields.get("keep", 1), f"'keep' of {what}")
+    parts, where = fields_of(fields.get("scaling", {}), SIDES, f"'scaling' of {what}"), f"'scaling' of {what}"
+    scaling = {side: _costs(fields_of(parts[side], COSTS, where), where) for side in SIDES if side in parts}
     if keep > 1 or any(sum(p.get(key, 0) for p in scaling.values()) > costs.get(key, 0) * 1.001 for key in COSTS):
         raise InputError(f"{what} has a 'keep' above 1, or 'scaling' parts that add up to more than its cost")
-    return Option(name, loss, costs, _expect(fields.get("domain", "float"), str, f"'domain' of {what}"), keep, scaling)
+    return Option(name, loss, costs, expect(fields.get("domain", "float"), str, f"'domain' of {what}"), keep, scaling)
 
 
 def _edge(item: object, indices: dict[str, int], what: str) -> Edge:
-    fields = _fields(item, ("src", "dst", "conversion_ms"), what)
-    ends = [_expect(fields.get(key), str, f"{key!r} of {what}") for key in ("src", "dst")]
+    fields = fields_of(item, ("src", "dst", "conversion_ms"), what)
+    ends = [expect(fields.get(key), str, f"{key!r} of {what}") for key in ("src", "dst")]
     if unknown := [end for end in ends if end not in indices]:
         raise InputError(f"{what} names the node {unknown[0]!r}, which does not exist")
-    conversion_ms = _number(fields.get("conversion_ms", 0), f"'conversion_ms' of {what}")
+    conversion_ms = number(fields.get("conversion_ms", 0), f"'conversion_ms' of {what}")
     return Edge(indices[ends[0]], indices[ends[1]], conversion_ms)
 
 

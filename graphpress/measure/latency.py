@@ -18,7 +18,7 @@ from graphpress.measure.runtime import trace_kernels
 from graphpress.measure.timing import Stopwatch
 from graphpress.network.layers import Layer
 
-TIMED = (Setting(7, "static"), Setting(7, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))
+TIMED = (Setting(4, "static"), Setting(4, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))
 CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
 WARM_UP, MIN_RUNS, MAX_RUNS = 2, 3, 40
 STEPS = len(TIMED) + 2
@@ -50,7 +50,7 @@ class LatencyProfiler:
         self._time_kernels({index: self._builder.settings_of(index)[0] for index in range(len(layers))})
         tick()
         for wanted in TIMED:
-            self._time_kernels({index: _closest(layer, wanted) for index, layer in enumerate(layers)})
+            self._time_kernels({index: timed_setting(layer, wanted) for index, layer in enumerate(layers)})
             tick()
         self._time_conversions(elements)
         tick()
@@ -92,17 +92,35 @@ class LatencyProfiler:
         found.conversion_ms = {edge: extra_ms * size / crossing for edge, size in sizes.items()}
 
     def _trace(self, settings: Settings) -> tuple[bytes, dict[int | None, float]]:
-        """The model, and the median time of each layer's nodes in it."""
-        tagged, stopwatch = Tagged(self._builder.draft(settings)), self._stopwatch
-        runs = int(np.clip(400 * self._seconds / stopwatch.original_ms, MIN_RUNS, MAX_RUNS))
-        traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.threads)[WARM_UP:]
-        self._converting_ms.append(float(np.median([sum(k.ms for k in t if k.op in CONVERTING_OPS) for t in traces])))
-        sums = [tagged.sums(trace, lambda kernel: kernel.ms) for trace in traces]
-        owners = [None, *range(len(self._builder.layers))]
-        return tagged.model, {owner: float(np.median([run.get(owner, 0) for run in sums])) for owner in owners}
+        model, by_owner, converting_ms = _trace(self._builder, settings, self._stopwatch, self._seconds)
+        self._converting_ms.append(converting_ms)
+        return model, by_owner
 
 
-def _closest(layer: Layer, wanted: Setting) -> Setting:
-    if wanted.compute in computes_of(layer):
-        return wanted
-    return Setting(7, computes_of(layer)[-1])
+def _trace(
+    builder: Builder, settings: Settings, stopwatch: Stopwatch, seconds: float
+) -> tuple[bytes, dict[int | None, float], float]:
+    """The model, the median time of each layer's nodes in it, and that of all conversions."""
+    tagged = Tagged(builder.draft(settings))
+    runs = int(np.clip(400 * seconds / stopwatch.original_ms, MIN_RUNS, MAX_RUNS))
+    traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.threads)[WARM_UP:]
+    converting_ms = float(np.median([sum(k.ms for k in trace if k.op in CONVERTING_OPS) for trace in traces]))
+    sums = [tagged.sums(trace, lambda kernel: kernel.ms) for trace in traces]
+    owners = [None, *range(len(builder.layers))]
+    return (
+        tagged.model,
+        {owner: float(np.median([run.get(owner, 0) for run in sums])) for owner in owners},
+        converting_ms,
+    )
+
+
+def time_layers(builder: Builder, settings: Settings, stopwatch: Stopwatch, seconds: float) -> dict[int | None, float]:
+    """Each layer's part of the model's paired latency."""
+    model, by_owner, _ = _trace(builder, settings, stopwatch, seconds)
+    scale = stopwatch.latency_ms(model, 0.6 * seconds) / (sum(by_owner.values()) or 1)
+    return {owner: scale * ms for owner, ms in by_owner.items()}
+
+
+def timed_setting(layer: Layer, wanted: Setting) -> Setting:
+    """The wanted setting, or the layer's quickest one if it has no such kernel."""
+    return wanted if wanted.compute in computes_of(layer) else Setting(4, computes_of(layer)[-1])

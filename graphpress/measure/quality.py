@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -78,6 +78,10 @@ class Metric:
                 parts = [np.square(d).sum() / max(d.size, 1) / v for d, v in zip(changes, self.variances, strict=True)]
         loss = float(np.mean(parts))
         return min(max(loss, 0.0), WORST) if math.isfinite(loss) else WORST
+
+    def of_joined(self) -> Metric:
+        """For a list of just the judged outputs, with scores as logits."""
+        return replace(self, outputs=tuple(range(len(self.outputs))), probabilities=(False,) * len(self.outputs))
 
     def steady_temperature(self, originals: Sequence[Answer]) -> float:
         """A confident classifier's KL comes from a few doubtful samples. Softened scores let every sample count."""

@@ -41,8 +41,11 @@ def _open(model: bytes, options: ort.SessionOptions) -> Session:
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def open_session(model: bytes, threads: int = 1) -> Session:
-    return _open(model, _options(threads))
+def open_session(model: bytes, threads: int = 1, lean: bool = False) -> Session:
+    """A `lean` session gives memory back at once; one with an arena keeps the most that its outputs ever held."""
+    options = _options(threads)
+    options.enable_cpu_mem_arena = not lean
+    return _open(model, options)
 
 
 def trace_kernels(model: bytes, feed: Feed, runs: int, threads: int = 1, optimise: bool = True) -> list[list[Kernel]]:

@@ -15,11 +15,11 @@ from graphpress.measure.runtime import open_session
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network
-from graphpress.network.patches import conv_patches, dense_rows, real_tokens
+from graphpress.network.patches import input_vectors, real_tokens
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
 
-ROWS_PER_INPUT = 8  # rows of a covariance's estimate per column; more hardly lowers the error on new data
+ROWS_PER_INPUT = 6  # rows of a covariance's estimate per column; more hardly lowers the error on new data
 MIN_ROWS = 8192
 CHUNK = 32  # feeds per update of the sums
 HISTOGRAM_VALUES = 2**21  # per tensor, over all samples
@@ -32,11 +32,15 @@ class Statistics:
     elements: dict[str, int]  # the size of each of those tensors
 
 
+def rows_wanted(inputs: int) -> int:
+    return max(MIN_ROWS, ROWS_PER_INPUT * inputs)
+
+
 def gather_statistics(
-    network: Network, layers: list[Layer], flow: Flow, feeds: Iterable[Feed], count: int
+    network: Network, layers: list[Layer], flow: Flow, feeds: Iterable[Feed], count: int, with_moments: bool = True
 ) -> Statistics:
     """`count` is the number of feeds to expect; it decides how much is taken from each."""
-    watched = {index: layer for index, layer in enumerate(layers) if layer.kind in ("conv", "dense")}
+    watched = {index: layer for index, layer in enumerate(layers) if with_moments and layer.kind in ("conv", "dense")}
     nodes = {index: network.nodes[layer.positions[0]] for index, layer in watched.items()}
     shapes = {index: network.constants[layer.weight].shape for index, layer in watched.items()}
     inputs = {index: math.prod(shapes[index]) // shapes[index][layer.axis] for index, layer in watched.items()}
@@ -53,14 +57,8 @@ def gather_statistics(
         tensors = dict(zip(names, session.run(None, item[1]), strict=True))
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
-            x, rows = tensors[nodes[index].input[0]], -(-max(MIN_ROWS, ROWS_PER_INPUT * inputs[index]) // count)
-            if layer.kind == "conv":
-                found = conv_patches(nodes[index], x, shapes[index][2:], rows, rng)
-            else:  # a dense layer's range comes from these rows too, so it takes many
-                found = dense_rows(x, real, 4 * rows, rng)
-            if not np.isfinite(found).all():
-                found = found[np.isfinite(found).all(1)]
-            vectors[index] = found.reshape(len(found), layer.groups, inputs[index])
+            node, rows = nodes[index], -(-rows_wanted(inputs[index]) // count)
+            vectors[index], _ = input_vectors(layer, node, shapes[index][2:], tensors[node.input[0]], real, rows, rng)
         statistics.elements.update((name, tensor.size) for name, tensor in tensors.items())
         for name in gridded:
             vectors[name] = _some_values(tensors[name], HISTOGRAM_VALUES // count, rng)

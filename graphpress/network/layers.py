@@ -39,6 +39,11 @@ class Layer:
     bias: Bias | None = None
     note: str = ""  # why the layer cannot compute in int8
 
+    @property
+    def all_positions(self) -> list[int]:
+        """Of the nodes that read the weight or the bias."""
+        return sorted({*self.positions, *([self.bias.position] if self.bias else [])})
+
     def matrix(self, weight: Array) -> Array:
         """The weight as (groups, channels per group, inputs per channel)."""
         channels = weight.shape[self.axis]
@@ -56,7 +61,7 @@ class Skipped:
     reason: str
 
 
-def find_layers(network: Network) -> tuple[list[Layer], list[Skipped]]:
+def find_layers(network: Network, min_weights: int = MIN_WEIGHTS) -> tuple[list[Layer], list[Skipped]]:
     """The compressible weights in the order of their first use, and the weights that are left alone."""
     readers = network.readers()
     layers, skipped, vector_bytes = [], [], 0
@@ -65,7 +70,7 @@ def find_layers(network: Network) -> tuple[list[Layer], list[Skipped]]:
         uses = [node for node in walk(network.nodes[p] for p in positions) if name in node.input]
         if sum(size > 1 for size in weight.shape) < 2 and not any(_is_weight(node, name) for node in uses):
             vector_bytes += weight.nbytes
-        elif reason := _reason_to_skip(name, weight, uses, readers[name]):
+        elif reason := _reason_to_skip(name, weight, uses, readers[name], min_weights):
             skipped.append(Skipped(name, weight.nbytes, reason))
         else:
             layers.append(_describe(network, name, positions, uses, readers))
@@ -80,16 +85,16 @@ def _is_weight(node: onnx.NodeProto, name: str) -> bool:
     return any(node.input[slot] == name for slot in slots)
 
 
-def _reason_to_skip(name: str, weight: Array, uses: list[onnx.NodeProto], readers: list[int]) -> str:
+def _reason_to_skip(name: str, weight: Array, uses: list[onnx.NodeProto], readers: list[int], min_weights: int) -> str:
     if -1 in readers:
         return "it is an output of the model"
     if weight.dtype not in (np.float32, np.float16):
         return f"its type is {weight.dtype}; only float32 and float16 weights are rounded"
     if not any(_is_weight(node, name) for node in uses):
         return f"it is read by {', '.join(sorted({node.op_type for node in uses}))}, which is not compressed"
-    if weight.size < MIN_WEIGHTS or weight.ndim < 2:
+    if weight.size < min_weights or weight.ndim < 2:
         return "it is too small to pay for the nodes that would unpack it"
-    if not np.isfinite(weight).all():
+    if min_weights and not np.isfinite(weight).all():  # without a minimum, the caller knows these weights already
         return "it holds NaN or infinity"
     return ""
 

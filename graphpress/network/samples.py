@@ -32,12 +32,15 @@ class Samples:
         return len(self.rows) // self.batch
 
     def __iter__(self) -> Iterator[Feed]:
-        for rows in self.rows.reshape(-1, self.batch):
-            yield {name: array[rows] for name, array in self.arrays.items()}
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, number: int) -> Feed:
+        rows = self.rows.reshape(-1, self.batch)[number]
+        return {name: array[rows] for name, array in self.arrays.items()}
 
     @property
     def first(self) -> Feed:
-        return next(iter(self))
+        return self[0]
 
     @property
     def row_labels(self) -> Array | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +12,18 @@ from graphpress.errors import BudgetError
 from graphpress.graph.budgets import miss_text, resolve
 from graphpress.graph.graph import Costs
 from graphpress.graph.json_form import graph_text
-from graphpress.measure.quality import Quality
+from graphpress.measure.quality import Answer, Quality
 from graphpress.measure.runtime import open_session
-from graphpress.pipeline.profile import make_profile
+from graphpress.network.layers import Skipped
+from graphpress.pipeline.bench import Bench
+from graphpress.pipeline.front import play_front
+from graphpress.pipeline.plan_file import plan_document, replaying
+from graphpress.pipeline.predictors import OutputSum
+from graphpress.pipeline.profiling import make_profile
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.searches import Searches
-from graphpress.pipeline.trial import NO_UNIFORM_PLAN, Measurement, Outcome, Trial, overshoot
+from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Outcome, Trial, overshoot
 from graphpress.pipeline.within_budgets import play_within_budgets, rank, with_noise
 from graphpress.pipeline.within_drop import joint_cost, play_within_drop
 from graphpress.pipeline.workload import Workload, load_workload
@@ -27,68 +34,105 @@ DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
 TEST_TIME = 0.15  # share of the time left after profiling
 LAST_CHECKS = 3
+FRONT_FOLDER = "pareto"
 
 
 def run_on_model(request: Request, folder: RunFolder, searches: Searches, progress: Progress) -> Outcome:
     work = load_workload(request, progress)
-    profile = make_profile(work, progress)
-    original, clock = profile.graph.original, progress.clock
-    graph = replace(profile.graph, provenance={"model": request.input.name, **profile.graph.provenance})
-    folder.write("graph.json", graph_text(graph))  # the profile is worth having even if the run stops here
+    if request.plan:
+        request = replaying(request, work.network, work.layers)
+    elif not request.budgets and request.max_drop is None:
+        request = replace(request, max_drop=DEFAULT_DROP)
+    profile, findings = make_profile(request, work, progress)
+    folder.write("graph.json", graph_text(profile.graph))  # the profile is worth having even if the run stops here
+    with closing(Bench(work, profile, findings.fitting, progress)) as bench:
+        rounds = Rounds(
+            bench, searches, progress, OutputSum(bench, findings) if request.predictor == "p1" else request.predictor
+        )
+        outcome = _search_and_write(request, rounds, folder, progress)
+    if isinstance(rounds.predictor, OutputSum):
+        folder.write("p1.npz", rounds.predictor.file_bytes())
+    if outcome.best.costs["latency_ms"] > 1.05 * outcome.original["latency_ms"]:
+        progress.warn("The result is slower than the original on this machine. --max-latency 1 forbids that.")
+    notes = {layer.id: layer.note for layer in work.layers if layer.note}
+    pruning = "pruning" in profile.graph.provenance["techniques"]
+    frozen = [
+        Skipped(w.id, 0, f"not pruned: {w.frozen}") for w in (work.coupling.widths if pruning else ()) if w.frozen
+    ]
+    return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes)
 
-    test_feeds = clock.affordable(TEST_TIME, 2 * work.feed_seconds, len(work.test.samples), 32) if work.test else 0
-    reserve_s = 2 * test_feeds * work.feed_seconds + 1 + min(12 + work.size_bytes / 3e7, 0.08 * clock.left_s)
-    rounds = Rounds(work, replace(profile, graph=graph), searches, progress, reserve_s)
-    budgets, max_drop = resolve(request.budgets, original), request.max_drop
+
+def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progress: Progress) -> Outcome:
+    bench, clock, work = rounds.bench, progress.clock, rounds.bench.work
+    original = bench.profile.graph.original
+    budgets, tester = resolve(request.budgets, original), _Tester(work, progress, 2 + request.pareto)
+    closing_s = tester.seconds + 1 + min(10 + work.size_bytes / 3e7, 0.06 * clock.left_s)
+    rounds.reserve_s = closing_s + (0.5 * min(clock.left_s - closing_s, 1e9) if request.pareto else 0)
+    ranking = _play(request, rounds, budgets, progress)
+    with progress.stage("check", 1, "file", "last check") as bar:
+        best, model = _last_check(bench, ranking, budgets)
+        bar.update()
+    outcome = Outcome(
+        best, ranking, original, budgets, request.max_drop, _miss(best, budgets, request.max_drop, original)
+    )
+    outcome = replace(outcome, plan=plan_document(request, best, request.budgets, request.max_drop))
+    if outcome.miss:
+        kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
+        return replace(outcome, miss=outcome.miss + (f", or take {kept}." if kept else "."))
+    folder.write("model.onnx", model)
+    rounds.reserve_s = closing_s
+    front = []
+    for number, trial in enumerate(
+        play_front(rounds, best, request.pareto, request.minimize) if request.pareto else (), 1
+    ):
+        (folder.open() / FRONT_FOLDER).mkdir(exist_ok=True)
+        folder.write(name := f"{FRONT_FOLDER}/{number}.onnx", content := bench.build(trial.plan))
+        folder.write(
+            f"{FRONT_FOLDER}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n"
+        )
+        front.append(FrontModel(name, trial, tester.quality(content)))
+    test = tester.quality(model)
+    if test and request.max_drop is not None and test.drop.value > request.max_drop + 1e-9:
+        progress.warn(
+            f"On test the drop is {test.drop.value:.3g}, above --max-drop {request.max_drop:g}, which held on "
+            "validation. More validation samples make the two agree better."
+        )
+    return replace(outcome, trials=ranking + [t for t in rounds.trials if t not in ranking], test=test, front=front)
+
+
+def _play(request: Request, rounds: Rounds, budgets: Costs, progress: Progress) -> list[Trial]:
+    """The trials, best first."""
+    first = Trial("replay" if request.plan else "none", 0, rounds.tables, budgets, np.zeros_like(rounds.tables.counts))
+    if request.plan:
+        return [rounds.measure(first)]
     if budgets:
         play_within_budgets(rounds, budgets)
-        candidates = ranking = rank(rounds.trials, budgets, max_drop)
-        if not candidates:
+        if not rounds.trials:
             raise BudgetError(NO_UNIFORM_PLAN)
-    else:
-        max_drop = DEFAULT_DROP if max_drop is None else max_drop
-        accepted = play_within_drop(rounds, max_drop, request.minimize)
-        ranking = accepted + sorted((t for t in rounds.trials if t not in accepted), key=lambda trial: trial.loss)
-        candidates = [
-            t for t in accepted if joint_cost(t.costs, request.minimize) < joint_cost(original, request.minimize)
-        ]
-        candidates = candidates[:1] or [_unchanged(rounds, max_drop, progress)]
-
-    with progress.stage("check", 1, "file", "last check") as bar:
-        best, model = _last_check(rounds, candidates, budgets)
-        bar.update()
-    miss = _miss(best, budgets, max_drop, original)
-    test = None if miss or not work.test else _on_test(work, model, test_feeds, max_drop, progress)
-    if not miss:
-        folder.write("model.onnx", model)
-    elif overshoot(best.costs, budgets) <= NEAR_MISS:
-        miss += f", or take {folder.write('closest.onnx', model)}"
-    if best.costs["latency_ms"] > 1.05 * original["latency_ms"]:
-        progress.warn("The result is slower than the original on this machine. --max-latency 1 forbids that.")
-    layer_notes = {layer.id: layer.note for layer in work.layers if layer.note}
-    return Outcome(best, ranking, original, budgets, max_drop, miss and miss + ".", test, work.skipped, layer_notes)
+        return rank(rounds.trials, budgets, request.max_drop)
+    assert request.max_drop is not None
+    ceiling = joint_cost(rounds.bench.profile.graph.original, request.minimize)
+    accepted = play_within_drop(rounds, request.max_drop, request.minimize)
+    accepted = [trial for trial in accepted if joint_cost(trial.costs, request.minimize) < ceiling]
+    if not accepted:
+        rest = "apart from its pinned layers " * any(pin.setting for pin in request.pins)
+        progress.warn(
+            f"No cheaper model held --max-drop {request.max_drop:g} on validation, so {rest}the result is the original."
+        )
+        accepted = [rounds.measure(first)]
+    return accepted + sorted((trial for trial in rounds.trials if trial not in accepted), key=lambda trial: trial.loss)
 
 
-def _unchanged(rounds: Rounds, max_drop: float, progress: Progress) -> Trial:
-    progress.warn(f"No cheaper model held --max-drop {max_drop:g} on validation, so model.onnx is the original.")
-    work, samples = rounds.work, rounds.work.validation.samples
-    quality = work.metric.compare(
-        work.validation_answers, work.validation_answers, samples.row_labels, len(samples.rows)
-    )
-    plan, measured = np.zeros(len(work.layers), np.int64), Measurement(rounds.profile.graph.original, quality)
-    return Trial("none", 0, rounds.tables, {}, plan, measured=measured)
-
-
-def _last_check(rounds: Rounds, candidates: list[Trial], budgets: Costs) -> tuple[Trial, bytes]:
-    """Costs are measured afresh on the bytes to be written, since a plan may have won on a lucky timing."""
-    checked = []
-    for trial in candidates[:LAST_CHECKS]:
+def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> tuple[Trial, bytes]:
+    """Latency is measured afresh on the bytes to be written, since a plan may have won on a lucky timing."""
+    checked, allowed = [], with_noise(budgets)
+    for trial in ranking[:LAST_CHECKS]:
         assert trial.measured
-        model = rounds.build(trial.plan)
-        checked.append((replace(trial, measured=replace(trial.measured, costs=rounds.costs_of(model, 2))), model))
-        if overshoot(checked[-1][0].costs, with_noise(budgets)) <= 1 or overshoot(trial.costs, with_noise(budgets)) > 1:
+        model = bench.build(trial.plan)
+        checked.append((replace(trial, measured=bench.timed_again(model, trial.measured)), model))
+        if overshoot(checked[-1][0].costs, allowed) <= 1 or overshoot(trial.costs, allowed) > 1:
             break
-    return min(checked, key=lambda pair: overshoot(pair[0].costs, with_noise(budgets)))
+    return min(checked, key=lambda pair: overshoot(pair[0].costs, allowed))
 
 
 def _miss(best: Trial, budgets: Costs, max_drop: float | None, original: Costs) -> str:
@@ -98,24 +142,31 @@ def _miss(best: Trial, budgets: Costs, max_drop: float | None, original: Costs) 
     quality = best.measured.quality
     if max_drop is not None and quality.drop.value > max_drop + 1e-9:
         return (
-            f"--max-drop {max_drop:g} cannot be met within the other budgets: the best plan's drop is "
+            f"--max-drop {max_drop:g} cannot be met within the other limits: the best plan's drop is "
             f"{quality.drop.value:.3g} ({quality.drop_name}, measured on validation). Raise one of the budgets"
         )
     return ""
 
 
-def _on_test(work: Workload, model: bytes, feeds: int, max_drop: float | None, progress: Progress) -> Quality:
-    """Called once, after every choice has been made."""
-    assert work.test
-    test = work.test.first(feeds)
-    if feeds < len(work.test.samples):
-        progress.warn(f"The time limit left room for {len(test.samples.rows)} of the test samples only.")
-    before = test.answers(work.session, progress, "test", "original on test")
-    after = test.answers(open_session(model), progress, "test", "result on test")
-    quality = work.metric.compare(before, after, test.samples.row_labels, len(test.samples.rows))
-    if max_drop is not None and quality.drop.value > max_drop + 1e-9:
-        progress.warn(
-            f"On test the drop is {quality.drop.value:.3g}, above --max-drop {max_drop:g}, which held on validation. "
-            "More validation samples make the two agree better."
-        )
-    return quality
+class _Tester:
+    """The test split is read only after every choice has been made, and once per model."""
+
+    def __init__(self, work: Workload, progress: Progress, passes: int) -> None:
+        self._work, self._progress, self._split, self.seconds = work, progress, work.test, 0.0
+        self._originals: list[Answer] = []
+        self._known: dict[bytes, Quality] = {}
+        if work.test:
+            feeds = progress.clock.affordable(TEST_TIME, passes * work.feed_seconds, len(work.test.samples), 32)
+            self._split, self.seconds = work.test.first(feeds), feeds * passes * work.feed_seconds
+            if feeds < len(work.test.samples):
+                progress.warn(f"The time limit left room for only {len(self._split.samples.rows)} test samples.")
+
+    def quality(self, model: bytes) -> Quality | None:
+        work, split = self._work, self._split
+        if split and model not in self._known:
+            self._originals = self._originals or split.answers(work.session, self._progress, "test", "original on test")
+            answers = split.answers(open_session(model), self._progress, "test", "result on test")
+            self._known[model] = work.metric.compare(
+                self._originals, answers, split.samples.row_labels, len(split.samples.rows)
+            )
+        return self._known.get(model)

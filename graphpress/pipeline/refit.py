@@ -7,12 +7,13 @@ each group has a gain. With only a few measurements, priors decide which groups 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from graphpress.compress.settings import Setting
 from graphpress.graph.graph import Graph
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.latency import kernel_of
@@ -22,8 +23,9 @@ from graphpress.util.arrays import Array
 
 Group = tuple[Hashable, ...]  # its first item names its kind
 # Standard deviations of the logarithm of a gain, by kind of group, and of a measurement.
-LOSS_PRIORS = {"all": 2.0, "activations": 0.5, "width": 0.25, "layer": 0.3, "noise": 0.04}
-LATENCY_PRIORS = {"all": 0.05, "kernel": 0.05, "layer": 0.1, "conversions": 0.7, "noise": 0.007}
+LOSS_PRIORS = {"all": 1.0, "cause": 0.4, "precision": 0.25, "node": 0.3, "noise": 0.04}
+LATENCY_PRIORS = {"all": 0.04, "kernel": 0.04, "node": 0.1, "conversions": 0.5, "overhead": 0.2, "noise": 0.02}
+DISTANCE = 4  # how much less a measurement counts for each factor of e between it and the latest
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Term:
 
 
 def fit_terms(
-    terms: Sequence[Term], used: Sequence[set[Hashable]], measured: Array, priors: dict[str, float]
+    terms: Sequence[Term], used: Sequence[Mapping[Hashable, float]], measured: Array, priors: dict[str, float]
 ) -> dict[Hashable, float]:
-    """The corrected number for each key; measurement m is the sum over the keys in `used[m]`.
+    """The corrected number for each key; measurement m is the sum of these times `used[m]`.
 
     Gauss-Newton on the logarithms, solved in the space of the measurements, which are few.
     """
@@ -44,7 +46,7 @@ def fit_terms(
     cells = np.array([(row, columns[group]) for row, term in enumerate(terms) for group in term.groups]).T
     membership = sparse.csr_array((np.ones(cells.shape[1]), tuple(cells)), shape=(len(terms), len(columns)))
     values = np.array([term.value for term in terms])
-    chosen = values * np.array([[term.key in keys for term in terms] for keys in used])
+    chosen = values * np.array([[counts.get(term.key, 0) for term in terms] for counts in used])
     usable = (chosen.sum(1) > 0) & (measured > 0)
     chosen, measured = chosen[usable], measured[usable]
     variances, gains = np.array([priors[str(group[0])] ** 2 for group in columns]), np.zeros(len(columns))
@@ -52,7 +54,9 @@ def fit_terms(
         parts = chosen * np.exp(membership @ gains)
         slopes = (parts / parts.sum(1, keepdims=True)) @ membership
         errors = np.log(measured / parts.sum(1)) + slopes @ gains
-        spread = (slopes * variances) @ slopes.T + priors["noise"] ** 2 * np.eye(len(errors))
+        spread = (slopes * variances) @ slopes.T + np.diag(
+            np.square(priors["noise"] * (1 + DISTANCE * np.abs(np.log(measured / measured[-1]))))
+        )
         gains += 0.7 * (variances * (np.linalg.solve(spread, errors) @ slopes) - gains)
     corrected: dict[Hashable, float] = defaultdict(float)
     for term, value in zip(terms, values * np.exp(membership @ gains), strict=True):
@@ -62,52 +66,65 @@ def fit_terms(
 
 def refit(profile: Profile, measured: Sequence[tuple[Array, Measurement]]) -> Graph:
     graph, plans = profile.graph, [plan for plan, _ in measured]
-    used = [_keys_of(graph, plan) for plan in plans]
+    used = [_multipliers(graph, plan.tolist()) for plan in plans]
     losses = fit_terms(_loss_terms(profile), used, np.array([m.quality.loss.value for _, m in measured]), LOSS_PRIORS)
     ms = fit_terms(
         _latency_terms(profile), used, np.array([m.costs["latency_ms"] for _, m in measured]), LATENCY_PRIORS
     )
     nodes = []
     for index, node in enumerate(graph.nodes):
-        options = (
-            replace(option, loss=losses[index, choice], costs=option.costs | {"latency_ms": ms[index, choice]})
-            for choice, option in enumerate(node.options)
-        )
+        options = []
+        for choice, option in enumerate(node.options):
+            scaling = {side: part | {"latency_ms": ms[index, choice, side]} for side, part in option.scaling.items()}
+            costs = option.costs | {"latency_ms": ms[index, choice] + sum(p["latency_ms"] for p in scaling.values())}
+            options.append(replace(option, loss=losses[index, choice], costs=costs, scaling=scaling))
         nodes.append(replace(node, options=tuple(options)))
     edges = tuple(replace(edge, conversion_ms=ms[edge]) for edge in graph.edges)
-    # Sizes are exact but for the few nodes where float and int8 meet. The largest error keeps a miss from recurring.
-    extra = (
-        np.array([m.costs["bytes"] for _, m in measured]) - Tables(graph).totals(np.array(plans))[:, COLUMNS["bytes"]]
-    )
-    fixed = graph.fixed | {"bytes": max(graph.fixed["bytes"] + float(extra.max()), 0), "latency_ms": ms["fixed"]}
+    # Sizes and MACs are exact but for a few small nodes. The largest error keeps a miss from recurring.
+    fixed, totals = {"latency_ms": ms["fixed"]}, Tables(graph).totals(np.array(plans))
+    for key in ("bytes", "macs"):
+        errors = np.array([m.costs[key] for _, m in measured]) - totals[:, COLUMNS[key]]
+        fixed[key] = max(round(graph.fixed[key] + errors.max()), 0)
     provenance = graph.provenance | {"corrected_from_measured_plans": len(measured)}
     return replace(graph, nodes=tuple(nodes), edges=edges, fixed=fixed, provenance=provenance)
 
 
-def _keys_of(graph: Graph, plan: Array) -> set[Hashable]:
+def _multipliers(graph: Graph, plan: list[int]) -> dict[Hashable, float]:
+    """How often each of the graph's numbers counts in a plan."""
     domains = [node.options[choice].domain for node, choice in zip(graph.nodes, plan, strict=True)]
-    return {"fixed", *enumerate(plan.tolist()), *(e for e in graph.edges if domains[e.src] != domains[e.dst])}
+    crossed = [edge for edge in graph.edges if domains[edge.src] != domains[edge.dst]]
+    used: dict[Hashable, float] = dict.fromkeys(["fixed", *enumerate(plan), *crossed], 1.0)
+    for index, choice in enumerate(plan):
+        used |= {(index, choice, side): left for side, left in graph.multipliers(index, plan).items()}
+    return used
 
 
 def _loss_terms(profile: Profile) -> list[Term]:
     terms = []
-    for index, node in enumerate(profile.graph.nodes):
-        for choice, (option, setting) in enumerate(zip(node.options, profile.builder.settings_of(index), strict=True)):
-            of_activations = min(profile.sensitivities[index].activations[setting.compute], option.loss)
-            of_weights = option.loss - of_activations
-            terms.append(Term((index, choice), of_weights, (("all",), ("width", setting.bits), ("layer", index))))
-            groups = (("all",), ("activations", setting.compute), ("layer", index, setting.compute))
-            terms.append(Term((index, choice), of_activations, groups))
+    for index, meanings in enumerate(profile.meanings):
+        for choice, meaning in enumerate(meanings):
+            setting = meaning.choice
+            for cause, loss in meaning.losses.items():
+                groups: tuple[Group, ...] = (("all",), ("cause", cause), ("node", index, cause))
+                if isinstance(setting, Setting) and cause in ("weights", "activations"):
+                    groups += (("precision", setting.bits if cause == "weights" else setting.compute),)
+                terms.append(Term((index, choice), loss, groups))
     return terms
 
 
 def _latency_terms(profile: Profile) -> list[Term]:
-    graph, builder = profile.graph, profile.builder
+    graph = profile.graph
     terms = [Term("fixed", graph.fixed["latency_ms"], (("all",),))]
     terms += [Term(edge, edge.conversion_ms, (("all",), ("conversions",))) for edge in graph.edges]
-    for index, node in enumerate(graph.nodes):
-        for choice, (option, setting) in enumerate(zip(node.options, builder.settings_of(index), strict=True)):
-            kernel = kernel_of(builder.layers[index], setting)
-            groups = (("all",), ("kernel", kernel), ("layer", index, kernel))
-            terms.append(Term((index, choice), option.costs["latency_ms"], groups))
+    for index, layer in enumerate(profile.builder.layers):
+        for choice, (option, meaning) in enumerate(
+            zip(graph.nodes[index].options, profile.meanings[index], strict=True)
+        ):
+            assert isinstance(setting := meaning.choice, Setting)
+            kernel = kernel_of(layer, setting), setting.approximation and setting.approximation.technique
+            groups = (("all",), ("kernel", kernel), ("node", index, kernel))
+            parts = {side: part.get("latency_ms", 0.0) for side, part in option.scaling.items()}
+            terms += [Term((index, choice, side), ms, groups) for side, ms in parts.items()]
+            rest = max(option.costs["latency_ms"] - sum(parts.values()), 0.0)
+            terms.append(Term((index, choice), rest, (*groups, ("overhead",)) if parts else groups))
     return terms

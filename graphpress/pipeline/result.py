@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from graphpress.pipeline import plan_file
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.trial import Outcome, Trial, overshoot
 from graphpress.util import provenance
 from graphpress.util.progress import Progress
 
-PLAN_FORMAT_VERSION = 1
 RESULT_FORMAT_VERSION = 1
 
 
 def plan_document(request: Request, outcome: Outcome) -> dict[str, Any]:
-    best = outcome.best
-    return {
-        "format_version": PLAN_FORMAT_VERSION,
-        "method": best.method,
-        "seed": request.search.seed,
-        "settings": best.settings,
-    }
+    return outcome.plan or plan_file.plan_document(request, outcome.best, request.budgets, None)
 
 
 def result_document(request: Request, outcome: Outcome, folder: Path, progress: Progress) -> dict[str, Any]:
@@ -49,6 +44,12 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "aims": best.aims,
         "validation": best.measured and asdict(best.measured.quality),
         "test": outcome.test and asdict(outcome.test),
+        "techniques": best.graph.provenance.get("techniques"),
+        "predictor": _predictor(request, outcome),
+        "front": [
+            {"file": item.file, **_trial(item.trial, outcome), "test": item.test and asdict(item.test)}
+            for item in outcome.front
+        ],
         "layers": _layers(outcome),
         "skipped": [asdict(item) for item in outcome.skipped],
         "methods": {method: _best_of(method, outcome) for method in request.search.methods},
@@ -61,12 +62,26 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
     }
 
 
+def _predictor(request: Request, outcome: Outcome) -> dict[str, Any]:
+    """Each plan was predicted before it was measured, so these are errors on plans that the predictor had not seen."""
+    fresh = {
+        t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.measured and t.loss
+    }.values()
+    errors = {
+        "loss": [t.predicted_loss / t.loss for t in fresh if request.predictor != "none"],
+        "latency_ms": [t.predicted_costs["latency_ms"] / t.costs["latency_ms"] for t in fresh],
+    }
+    medians = {key: statistics.median(abs(ratio - 1) for ratio in ratios) for key, ratios in errors.items() if ratios}
+    return {"name": request.predictor, "plans": len(fresh), "median_relative_error": medians}
+
+
 def _layers(outcome: Outcome) -> list[dict[str, Any]]:
     rows = []
-    for node, choice in zip(outcome.best.graph.nodes, outcome.best.plan, strict=True):
+    graph, plan = outcome.best.graph, outcome.best.plan.tolist()
+    for index, (node, choice) in enumerate(zip(graph.nodes, plan, strict=True)):
         option = node.options[choice]
         head = {"id": node.id, "op": node.op, "shape": node.shape, "setting": option.name}
-        predicted = {"loss": option.loss, **option.costs}
+        predicted = {"loss": option.loss, **graph.costs_of(index, plan)}
         rows.append(
             head | {"original": node.options[0].costs, "predicted": predicted, "note": outcome.layer_notes.get(node.id)}
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphpress.graph.graph import Costs, Graph
 from graphpress.graph.tables import COLUMNS, LOSS, Tables
@@ -35,6 +35,7 @@ class Trial:
     seconds: float = 0.0
     policy: bytes | None = field(default=None, repr=False)
     measured: Measurement | None = None
+    prediction: float | None = None  # of the loss, by a predictor other than the tables' sum
 
     @property
     def graph(self) -> Graph:
@@ -42,7 +43,7 @@ class Trial:
 
     @property
     def predicted_loss(self) -> float:
-        return float(self.tables.totals(self.plan)[LOSS])
+        return float(self.tables.totals(self.plan)[LOSS]) if self.prediction is None else self.prediction
 
     @property
     def predicted_costs(self) -> Costs:
@@ -68,6 +69,13 @@ def overshoot(costs: Costs, budgets: Costs) -> float:
 
 
 @dataclass(frozen=True)
+class FrontModel:
+    file: str
+    trial: Trial
+    test: Quality | None
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a run ended."""
 
@@ -78,5 +86,7 @@ class Outcome:
     max_drop: float | None = None
     miss: str = ""  # why the run failed; empty if every budget holds
     test: Quality | None = None
+    plan: dict[str, Any] | None = None  # the content of plan.json, for a model
+    front: list[FrontModel] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     layer_notes: dict[str, str] = field(default_factory=dict)  # why a layer cannot compute in int8

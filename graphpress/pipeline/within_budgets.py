@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphpress.graph.graph import Costs
+from graphpress.graph.graph import WIDTH, Costs
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.trial import Trial, overshoot
 
@@ -10,6 +10,7 @@ ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
 LATENCY_AIM = 0.985  # the search aims under a latency budget, and the last check allows for noise above it
 LATENCY_NOISE = 1.03
+REFITTED_SIZE_AIM = 0.997  # a refit may add or drop a layer's input gains, and a miss would cost a slow build
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
 
 
@@ -34,14 +35,18 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Tr
 
 def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
+    if "bytes" in aims and any(node.op == WIDTH for node in rounds.tables.graph.nodes):
+        aims["bytes"] *= REFITTED_SIZE_AIM
     while rounds.played < MAX_ROUNDS and rounds.time_for_another:
-        known = rounds.plans_measured
+        known = len(rounds.bench.measured)
         trials = rounds.play(aims)
         least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)
         widened = any(trial.aims != aims for trial in trials)
         if not trials or (widened and least > HOPELESS):
             return
-        if least <= 1 and (rounds.played >= ROUNDS or rounds.plans_measured == known):
+        if least <= 1 and (
+            rounds.played >= (1 if rounds.predictor == "none" else ROUNDS) or len(rounds.bench.measured) == known
+        ):
             return
         for (
             key,

@@ -8,29 +8,26 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from graphpress.envs.pricing import cheapest_plans
 from graphpress.graph.graph import Costs
-from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.graph.tables import LOSS
 from graphpress.measure.quality import Quality
+from graphpress.pipeline.front import aims_for, int8_totals
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.trial import Trial
-from graphpress.util.arrays import Array
 
 ROUNDS = 6
 MAX_STEP = 10.0  # the factor by which the loss aimed at may grow or shrink from one round to the next
+FIRST_LOSS = 1e-3  # the first round aims at INT8's loss, or at this where precision is not searched
 SAFETY = 0.9
 CLOSE_ENOUGH = 1.2  # a fifth more loss buys about 1% of the size
 
 
 def play_within_drop(rounds: Rounds, max_drop: float, minimize: tuple[str, ...]) -> list[Trial]:
     """Returns the accepted trials, cheapest first."""
-    int8 = _int8_totals(rounds.tables)
-    target = int8[LOSS]
+    target = float(int8_totals(rounds.tables)[LOSS]) or FIRST_LOSS
     while rounds.played < ROUNDS and rounds.time_for_another:
-        known = rounds.plans_measured
-        if not rounds.play(_aims_for(rounds.tables, target, minimize, int8)) and not rounds.trials:
+        known = len(rounds.bench.measured)
+        if not rounds.play(aims_for(rounds.tables, target, minimize)) and not rounds.trials:
             break
         accepted = _accepted(rounds.trials, max_drop)
         low = max((trial.loss for trial in accepted), default=0.0)
@@ -40,7 +37,7 @@ def play_within_drop(rounds: Rounds, max_drop: float, minimize: tuple[str, ...])
         wanted = min(max(SAFETY * _loss_at(max_drop, _qualities(rounds.trials)), target / MAX_STEP), target * MAX_STEP)
         if wanted * CLOSE_ENOUGH >= high:
             wanted = math.sqrt(low * high) if low else min(wanted, high / 2)
-        stuck = rounds.plans_measured == known and wanted < MAX_STEP * target
+        stuck = len(rounds.bench.measured) == known and wanted < MAX_STEP * target
         if low and (wanted < low * CLOSE_ENOUGH or stuck):
             break
         target = wanted
@@ -50,22 +47,6 @@ def play_within_drop(rounds: Rounds, max_drop: float, minimize: tuple[str, ...])
 def joint_cost(costs: Costs, minimize: tuple[str, ...]) -> float:
     """A product, so that halving the size counts as much as halving the latency."""
     return math.prod(costs[key] for key in minimize)
-
-
-def _int8_totals(tables: Tables) -> Array:
-    menus = [[option.name for option in node.options] for node in tables.graph.nodes]
-    return tables.totals(np.array([menu.index("w7a8" if "w7a8" in menu else "w7") for menu in menus]))
-
-
-def _aims_for(tables: Tables, loss: float, minimize: tuple[str, ...], typical: Array) -> Costs:
-    """Budgets that should give about this loss: a point on the front that a sweep of one common price traces."""
-    weights = np.zeros((161, len(typical)))
-    weights[:, LOSS] = 1
-    for key in minimize:
-        weights[:, COLUMNS[key]] = np.geomspace(1e-4, 1e4, len(weights)) * max(loss, 1e-12) / typical[COLUMNS[key]]
-    front = tables.totals(cheapest_plans(tables, weights))
-    point = front[max(np.flatnonzero(front[:, LOSS] <= loss), default=0)]
-    return {key: float(point[COLUMNS[key]]) for key in minimize}
 
 
 def _qualities(trials: list[Trial]) -> list[Quality]:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from graphpress.errors import InputError
+from graphpress.measure.cut_check import checked
+from graphpress.measure.facts import gather_facts
 from graphpress.measure.quality import Answer, Metric, answers_of, choose_metric
 from graphpress.measure.runtime import Session, as_bad_input, open_session
 from graphpress.measure.timing import Stopwatch
+from graphpress.network.facts import Facts
 from graphpress.network.layers import Layer, Skipped, find_layers
 from graphpress.network.network import Network
 from graphpress.network.onnx_file import read_onnx
 from graphpress.network.samples import Samples, read_samples
 from graphpress.network.simplify import simplify
+from graphpress.network.widths import Coupling, find_widths
 from graphpress.pipeline.request import Request
 from graphpress.util.parallel import cores
 from graphpress.util.progress import Progress, counted
@@ -56,6 +63,22 @@ class Workload:
     test: Split | None
     metric: Metric
     validation_answers: list[Answer]  # the original's
+
+    @cached_property
+    def facts(self) -> Facts:
+        return gather_facts(self.network, self.stopwatch.feed)
+
+    @cached_property
+    def coupling(self) -> Coupling:
+        """It is checked on two samples at once where the model allows, as a batch of one hides mistakes in shapes."""
+        feeds = list(self.calibration.samples.split(2)[0])
+        feed = {name: np.concatenate([item[name] for item in feeds]) for name in feeds[0]}
+        try:
+            with self.calibration.blamed():
+                self.session.run(None, feed)
+        except (InputError, ValueError):
+            feed = feeds[0]
+        return checked(self.network, self.layers, find_widths(self.network, self.layers, self.facts), feed)
 
     @property
     def feed_seconds(self) -> float:

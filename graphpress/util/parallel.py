@@ -1,6 +1,6 @@
 """Work is spread over the cores by sample and by layer, with one thread each inside ONNX Runtime and torch.
 
-That scales better than their own threads, does not collapse on a busy machine, and gives the same numbers anywhere.
+That scales better than their own threads and does not collapse on a busy machine.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -41,12 +41,16 @@ def parallel_map(
 
 
 @contextmanager
-def single_threaded_torch() -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
     import torch
 
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def single_threaded_torch() -> AbstractContextManager[None]:
+    return torch_threads(1)

@@ -36,6 +36,15 @@ class Progress:
         with self.clock.stage(name), bar:
             yield bar
 
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """For stages inside another stage."""
+        before, self._quiet = self._quiet, True
+        try:
+            yield
+        finally:
+            self._quiet = before
+
     def note(self, text: str) -> None:
         if not self._quiet:
             tqdm.write(printable(text), file=sys.stderr)

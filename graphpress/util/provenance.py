@@ -48,8 +48,11 @@ def machine() -> dict[str, object]:
 
 
 def peak_memory_bytes() -> int | None:
-    if sys.platform == "win32":
-        return None
-    import resource
+    with suppress(OSError):  # on Linux, getrusage would also count the process that started this one
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text(encoding="utf-8")):
+            return 1024 * int(peak[1])
+    if sys.platform == "darwin":
+        import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None

@@ -1,0 +1,68 @@
+"""Running a network piece by piece, on the tensors that pass between the pieces."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import ValueInfoProto, helper
+
+from graphpress.measure.runtime import open_session
+from graphpress.network.network import Network, reads
+from graphpress.network.samples import Samples
+from graphpress.util.arrays import Feed
+from graphpress.util.parallel import parallel_map
+
+
+def live_after(network: Network, position: int) -> set[str]:
+    """The tensors that the nodes from `position` on, or the caller, still need."""
+    return {name for node in network.nodes[position:] for name in reads(node)} | set(network.outputs)
+
+
+class Stage:
+    def __init__(self, piece: Network, live: set[str], example: Feed) -> None:
+        """`example` holds each tensor that the piece reads from earlier ones. Only `live` tensors are handed on."""
+        made = {name for node in piece.nodes for name in node.output}
+        wanted = dict.fromkeys(name for node in piece.nodes for name in reads(node))
+        self._inputs = [name for name in wanted if name not in made and name in example]
+        self._live, self._outputs = live, sorted((made & live) - piece.constants.keys())
+        declared = [_declaration(name, example[name]) for name in self._inputs]
+        self._session = (
+            open_session(piece.to_model(declared, self._outputs).SerializeToString(), lean=True)
+            if self._outputs
+            else None
+        )
+
+    def run(self, tensors: Feed) -> Feed:
+        results = self._session.run(None, {name: tensors[name] for name in self._inputs}) if self._session else []
+        return {name: x for name, x in tensors.items() if name in self._live} | dict(
+            zip(self._outputs, results, strict=True)
+        )
+
+
+def _declaration(name: str, value: Any) -> ValueInfoProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
+    dtype = value[0].dtype if value else np.dtype(np.float32)
+    return helper.make_tensor_sequence_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+
+
+class Walker:
+    """Samples on their way through a network. More can join later, when the tensors have become smaller."""
+
+    def __init__(self, feeds: Samples) -> None:
+        self._feeds, self._stages = feeds, list[Stage]()
+        self.states = [feeds[0]]
+
+    def advance(self, piece: Network, live: set[str]) -> None:
+        self._stages.append(stage := Stage(piece, live, self.states[0]))
+        for sample, tensors in enumerate(parallel_map(stage.run, self.states)):
+            self.states[sample] = tensors
+
+    def grow(self, count: int) -> None:
+        self.states += parallel_map(self._catch_up, self._feeds.split(count)[0].split(len(self.states))[1])
+
+    def _catch_up(self, tensors: Feed) -> Feed:
+        for stage in self._stages:
+            tensors = stage.run(tensors)
+        return tensors

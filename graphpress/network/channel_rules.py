@@ -1,0 +1,244 @@
+"""One rule per operator: where its inputs' channels go, and what must be edited when some are removed.
+
+A rule is called only if an input has channels. It returns those of its outputs, or raises Frozen.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from onnx import NodeProto
+
+from graphpress.network.channels import Channels, Frozen, Trace
+from graphpress.network.network import attribute
+from graphpress.util.arrays import Array
+
+Rule = Callable[[Trace, NodeProto], list[Channels]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(op_types: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types.split(), function))
+        return function
+
+    return register
+
+
+def _data(trace: Trace, node: NodeProto) -> Channels:
+    """The channels of the first input, which must be the only one that has any."""
+    if any(name in trace.tensors for name in node.input[1:]):
+        raise Frozen("takes these channels as a parameter")
+    return trace.tensors[node.input[0]]
+
+
+def _rank(trace: Trace, name: str) -> int:
+    return len(trace.facts.shapes[name])
+
+
+def _operand(trace: Trace, node: NodeProto, slot: int, default: Array) -> Array:
+    return trace.static(node.input[slot]) if len(node.input) > slot and node.input[slot] else default
+
+
+def _aligned(trace: Trace, node: NodeProto, rank: int) -> Channels:
+    """Join the channels of inputs that broadcast against each other, and cut the constants among them."""
+    tracked = [(trace.tensors[name], _rank(trace, name)) for name in node.input if name in trace.tensors]
+    from_end = {own_rank - channels.axis for channels, own_rank in tracked}
+    if len(from_end) > 1 or len({len(channels.ids) for channels, _ in tracked}) > 1:
+        raise Frozen("combines channels that lie on different axes")
+    ids, back = tracked[0][0].ids, from_end.pop()
+    for slot, name in enumerate(node.input):
+        if name and name not in trace.tensors and _rank(trace, name) >= back and trace.facts.shapes[name][-back] > 1:
+            trace.cut_constant(slot, name, -back, ids)
+    if len(tracked) > 1:
+        trace.join(np.stack([channels.ids for channels, _ in tracked], 1))
+    return Channels(rank - back, ids)
+
+
+@rule(
+    "Abs Add And Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater HardSigmoid HardSwish "
+    "Identity IsNaN LeakyRelu Less Log Max Mean Min Mish Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid "
+    "Sign Sin Softplus Softsign Sqrt Sub Sum Tanh ThresholdedRelu Where"
+)
+def _elementwise(trace: Trace, node: NodeProto) -> list[Channels]:
+    return [_aligned(trace, node, _rank(trace, node.output[0]))] * len(node.output)
+
+
+@rule("Shape")
+def _shape(trace: Trace, node: NodeProto) -> list[Channels]:
+    """A shape follows the cut by itself. Whether all its readers do is settled by running the cut network."""
+    return []
+
+
+@rule("MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool")
+def _pool(trace: Trace, node: NodeProto) -> list[Channels]:
+    if (channels := _data(trace, node)).axis != 1 or len(node.output) > 1:
+        raise Frozen("pools across these channels, or returns their indices")
+    return [channels]
+
+
+@rule("BatchNormalization InstanceNormalization")
+def _channel_norm(trace: Trace, node: NodeProto) -> list[Channels]:
+    if (channels := _data(trace, node)).axis != 1:
+        raise Frozen("normalises across these channels")
+    for slot in range(1, len(node.input)):
+        trace.cut_constant(slot, node.input[slot], 0, channels.ids)
+    return [channels]
+
+
+@rule("LayerNormalization RMSNormalization Softmax LogSoftmax")
+def _axis_norm(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, axis = _data(trace, node), attribute(node, "axis", -1) % _rank(trace, node.input[0])
+    if channels.axis == axis or (channels.axis > axis and "Norm" in node.op_type):
+        raise Frozen("normalises across these channels")
+    return [channels]
+
+
+@rule("ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2")
+def _reduce(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, rank = _data(trace, node), _rank(trace, node.input[0])
+    axes = _operand(trace, node, 1, np.arange(rank)) % rank
+    if channels.axis in axes or not axes.size:
+        raise Frozen("reduces across these channels")
+    dropped = 0 if attribute(node, "keepdims", 1) else int((axes < channels.axis).sum())
+    return [Channels(channels.axis - dropped, channels.ids)]
+
+
+@rule("Transpose")
+def _transpose(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels = _data(trace, node)
+    order = attribute(node, "perm", range(_rank(trace, node.input[0]))[::-1])
+    return [Channels(list(order).index(channels.axis), channels.ids)]
+
+
+@rule("Gather")
+def _gather(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, axis = _data(trace, node), attribute(node, "axis", 0) % _rank(trace, node.input[0])
+    if channels.axis == axis:
+        raise Frozen("picks among these channels")
+    return [Channels(channels.axis + (axis < channels.axis) * (_rank(trace, node.input[1]) - 1), channels.ids)]
+
+
+@rule("MatMul")
+def _product_of_activations(trace: Trace, node: NodeProto) -> list[Channels]:
+    """Attention: heads are a batch axis of both operands."""
+    if any(trace.tensors[name].axis >= _rank(trace, name) - 2 for name in node.input if name in trace.tensors):
+        raise Frozen("multiplies across these channels, and is not a layer that can be refitted")
+    return [_aligned(trace, node, _rank(trace, node.output[0]))]
+
+
+@rule("Concat")
+def _concat(trace: Trace, node: NodeProto) -> list[Channels]:
+    rank = _rank(trace, node.output[0])
+    axis = attribute(node, "axis") % rank
+    if any(trace.tensors[name].axis != axis for name in node.input if name in trace.tensors):
+        if (channels := _aligned(trace, node, rank)).axis == axis:
+            raise Frozen("combines channels that lie on different axes")
+        return [channels]
+    parts = []
+    for name in node.input:
+        parts.append(
+            trace.tensors[name].ids if name in trace.tensors else trace.new_ids(trace.facts.shapes[name][axis])
+        )
+        if name not in trace.tensors:
+            trace.freeze(parts[-1], "they meet channels that no layer makes")
+    return [Channels(axis, np.concatenate(parts))]
+
+
+@rule("Split")
+def _split(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, axis = _data(trace, node), attribute(node, "axis", 0) % _rank(trace, node.input[0])
+    if channels.axis != axis:
+        return [channels] * len(node.output)
+    parts = np.split(channels.ids, np.cumsum([trace.facts.shapes[name][axis] for name in node.output[:-1]]))
+    trace.edit(1, lambda kept: np.array([kept[ids].sum() for ids in parts], np.int64))
+    trace.edit("num_outputs", lambda kept: None)
+    return [Channels(axis, ids) for ids in parts]
+
+
+@rule("Slice")
+def _slice(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, count = _data(trace, node), trace.facts.shapes[node.input[1]][0]
+    axes = list(_operand(trace, node, 3, np.arange(count)) % _rank(trace, node.input[0]))
+    if channels.axis not in axes:
+        return [channels]
+    entry, ids = axes.index(channels.axis), channels.ids
+    if _operand(trace, node, 4, np.ones(count))[entry] != 1:
+        raise Frozen("takes these channels in steps")
+    start, stop, _ = slice(*(int(trace.facts.values[name][entry]) for name in node.input[1:3])).indices(len(ids))
+    _set_entry(trace, node, 1, entry, lambda kept: kept[ids[:start]].sum())
+    _set_entry(trace, node, 2, entry, lambda kept: kept[ids[:stop]].sum())
+    return [Channels(channels.axis, ids[start:stop])]
+
+
+@rule("Pad")
+def _pad(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, rank = _data(trace, node), _rank(trace, node.input[0])
+    axes = list(_operand(trace, node, 3, np.arange(rank)) % rank)
+    entries = [axes.index(channels.axis) + side * len(axes) for side in (0, 1)] if channels.axis in axes else []
+    pads = trace.facts.values[node.input[1]]
+    if not pads[entries].any():
+        return [channels]
+    if attribute(node, "mode", b"constant") != b"constant" or pads[entries].min() < 0:
+        raise Frozen("mirrors or crops these channels")
+    pads, (before, after) = trace.static(node.input[1]), (trace.new_ids(pads[entry]) for entry in entries)
+    trace.edit(1, lambda kept: _replaced(pads, entries, [kept[before].sum(), kept[after].sum()]))
+    return [Channels(channels.axis, np.concatenate([before, channels.ids, after]))]
+
+
+@rule("Resize")
+def _resize(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels, rank = _data(trace, node), _rank(trace, node.input[0])
+    if trace.facts.shapes[node.output[0]][channels.axis] != len(channels.ids):
+        raise Frozen("interpolates across these channels")
+    axes = [axis % rank for axis in attribute(node, "axes", range(rank))]
+    if len(node.input) > 3 and node.input[3] and channels.axis in axes:
+        _set_entry(trace, node, 3, axes.index(channels.axis), lambda kept: kept[channels.ids].sum())
+    return [channels]
+
+
+@rule("Flatten Squeeze Unsqueeze")
+def _regroup(trace: Trace, node: NodeProto) -> list[Channels]:
+    channels = _data(trace, node)
+    before, after = (trace.facts.shapes[name] for name in (node.input[0], node.output[0]))
+    ahead, count = math.prod(before[: channels.axis]), len(channels.ids)
+    axis = next((axis for axis, size in enumerate(after) if size > 1 and math.prod(after[:axis]) == ahead), None)
+    if axis is None or (after[axis] % count and count % after[axis]):
+        raise Frozen("interleaves these channels with another axis")
+    if after[axis] % count == 0:  # the same axis, or one that has swallowed the axes behind it
+        return [Channels(axis, channels.ids.repeat(after[axis] // count))]
+    blocks: list[int] = []  # the axis is split, as into (heads, head size) or (3, heads, head size)
+    for size in after[axis:]:
+        if count % (math.prod(blocks) * size) or math.prod(blocks) == count:
+            break
+        blocks.append(size)
+    blocks += [count // math.prod(blocks)] * (math.prod(blocks) < count)
+    heads = int(np.argmax(blocks[:-1]))
+    by_head = np.moveaxis(channels.ids.reshape(blocks), heads, 0).reshape(blocks[heads], -1)
+    trace.join(by_head)
+    return [Channels(axis + heads, by_head[:, 0])]
+
+
+@rule("Reshape")
+def _reshape(trace: Trace, node: NodeProto) -> list[Channels]:
+    (channels,) = _regroup(trace, node)
+    shape = trace.facts.values[node.input[1]]
+    if shape[channels.axis] > 0:
+        # A computed size may hide a dynamic axis, so the runtime is left to infer it where it can.
+        inferred = node.input[1] not in trace.facts.static and -1 not in shape
+        _set_entry(trace, node, 1, channels.axis, lambda kept: -1 if inferred else kept[channels.ids].sum())
+    return [channels]
+
+
+def _set_entry(trace: Trace, node: NodeProto, slot: int, entry: int, value: Callable[[Array], int]) -> None:
+    vector = trace.facts.values[node.input[slot]]
+    static = node.input[slot] in trace.facts.static
+    trace.edit(slot, lambda kept: _replaced(vector, [entry], [value(kept)]), None if static else entry)
+
+
+def _replaced(vector: Array, entries: list[int], values: list[int]) -> Array:
+    changed = vector.copy()
+    changed[entries] = values
+    return changed

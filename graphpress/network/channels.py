@@ -1,0 +1,83 @@
+"""Following single channels through a network.
+
+Every output channel of a layer gets an id. Operators move ids along, or join ids that can only be removed together.
+The rules that do so also note how their node must be edited once some ids are gone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpress.network.facts import Facts
+from graphpress.util.arrays import Array
+
+
+class Frozen(Exception):
+    """A node cannot follow a cut; the message says why."""
+
+
+@dataclass(frozen=True)
+class Channels:
+    axis: int
+    ids: Array
+
+
+@dataclass(frozen=True)
+class Edit:
+    position: int
+    target: int | str  # an input slot or an attribute
+    value: Callable[[Array], Array | int | None]  # from whether each id is kept; None deletes an attribute
+    entry: int | None = None  # if given, only this entry of a shape that is computed at run time is replaced
+
+
+class Trace:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.tensors: dict[str, Channels] = {}
+        self.edits: list[Edit] = []
+        self.frozen: dict[int, str] = {}  # by id, the reason
+        self.layer_inputs: dict[int, Array] = {}  # by layer, the id of each input channel of all its groups
+        self.layer_outputs: dict[int, Array] = {}
+        self.position = 0  # of the node that a rule is looking at
+        self._parents: list[int] = []
+
+    def new_ids(self, count: int) -> Array:
+        ids = np.arange(len(self._parents), len(self._parents) + count)
+        self._parents += ids.tolist()
+        return ids
+
+    def _root(self, item: int) -> int:
+        while (parent := self._parents[item]) != item:
+            self._parents[item] = self._parents[parent]
+            item = parent
+        return item
+
+    def join(self, rows: Array) -> None:
+        """The ids in each row stay or go together."""
+        for row in np.unique(rows, axis=0).tolist():
+            roots = {self._root(item) for item in row}
+            first = min(roots)
+            for root in roots:
+                self._parents[root] = first
+
+    def roots(self) -> Array:
+        """For each id, the least id that it is joined to."""
+        return np.array([self._root(item) for item in range(len(self._parents))], np.int64)
+
+    def freeze(self, ids: Array, reason: str) -> None:
+        self.frozen = dict.fromkeys(ids.tolist(), reason) | self.frozen
+
+    def edit(self, target: int | str, value: Callable[[Array], Array | int | None], entry: int | None = None) -> None:
+        self.edits.append(Edit(self.position, target, value, entry))
+
+    def static(self, name: str) -> Array:
+        if name not in self.facts.static:
+            raise Frozen("has an operand that is computed at run time and cannot be cut")
+        return self.facts.values[name]
+
+    def cut_constant(self, slot: int, name: str, axis: int, ids: Array) -> None:
+        value = self.static(name)
+        self.edit(slot, lambda kept: value.compress(kept[ids], axis))

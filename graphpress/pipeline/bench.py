@@ -1,0 +1,81 @@
+"""Building plans and measuring the models. Each plan is built and measured once."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from graphpress.graph.graph import Costs
+from graphpress.measure.macs import count_macs
+from graphpress.measure.quality import Quality
+from graphpress.measure.runtime import open_session
+from graphpress.network.samples import Samples
+from graphpress.pipeline.profile import Profile
+from graphpress.pipeline.rebuild import rebuild
+from graphpress.pipeline.trial import Measurement
+from graphpress.pipeline.workload import Workload
+from graphpress.util.arrays import Array
+from graphpress.util.progress import Progress
+
+TIMING_SECONDS = 4.0
+FITTING_TIME = 0.2  # the share of the time left, after profiling, for one build that refits
+FITTING_PASSES = 4  # what such a build costs, in passes of the original over its samples
+
+
+class Bench:
+    def __init__(self, work: Workload, profile: Profile, fitting: Samples, progress: Progress) -> None:
+        self.work, self.profile, self._progress = work, profile, progress
+        count = progress.clock.affordable(FITTING_TIME, FITTING_PASSES * work.feed_seconds, len(fitting), 16)
+        self._fitting = fitting.split(count)[0]
+        self._folder = tempfile.TemporaryDirectory(prefix="graphpress-")  # refitted models, which are slow to make
+        self._built: dict[bytes, Path] = {}
+        self._losses: dict[bytes, float] = {}
+        self.measured: dict[bytes, tuple[Array, Measurement]] = {}
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def build(self, plan: Array) -> bytes:
+        builder, settings = self.profile.builder, self.profile.settings(plan)
+        if not self.profile.removed(plan) and not any(setting.approximation for setting in settings.values()):
+            unchanged = all(setting == builder.settings_of(index)[0] for index, setting in settings.items())
+            with self._progress.clock.stage("build"):
+                return self.work.original if unchanged else builder.build(settings)
+        if (key := plan.tobytes()) not in self._built:
+            with self._progress.stage("build", len(builder.layers), "layers", "refit and build") as bar:
+                model = rebuild(self.work, self.profile, plan, self._fitting, bar.update)
+            self._built[key] = Path(self._folder.name, hashlib.sha256(key).hexdigest())
+            self._built[key].write_bytes(model)
+        return self._built[key].read_bytes()
+
+    def latency_ms(self, model: bytes, patience: float = 1.0) -> float:
+        stopwatch, seconds = self.work.stopwatch, patience * min(TIMING_SECONDS, 0.02 * self._progress.clock.left_s)
+        return stopwatch.original_ms if model == self.work.original else stopwatch.latency_ms(model, seconds)
+
+    def validate(self, model: bytes, label: str) -> Quality:
+        work, samples = self.work, self.work.validation.samples
+        answers = work.validation.answers(open_session(model), self._progress, "measure", label)
+        return work.metric.compare(work.validation_answers, answers, samples.row_labels, len(samples.rows))
+
+    def loss(self, plan: Array) -> float:
+        """On validation, for a search that measures every plan that it tries."""
+        if (key := plan.tobytes()) not in self._losses:
+            with self._progress.hidden():
+                self._losses[key] = self.validate(self.build(plan), "").loss.value
+            if key in self._built and self._losses[key] > min(self._losses.values()):
+                self._built.pop(key).unlink()  # there may be thousands
+        return self._losses[key]
+
+    def measure(self, plan: Array, label: str) -> Measurement:
+        if (key := plan.tobytes()) not in self.measured:
+            model = self.build(plan)
+            with self._progress.clock.stage("measure"):
+                costs: Costs = {"bytes": len(model), "latency_ms": self.latency_ms(model)}
+                costs["macs"] = count_macs(model, self.work.stopwatch.feed)
+            self.measured[key] = plan, Measurement(costs, self.validate(model, label))
+        return self.measured[key][1]
+
+    def timed_again(self, model: bytes, measurement: Measurement) -> Measurement:
+        return replace(measurement, costs=measurement.costs | {"latency_ms": self.latency_ms(model, patience=2)})

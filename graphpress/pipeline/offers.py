@@ -1,0 +1,146 @@
+"""What the search may choose from: the techniques in use, and the layers and widths that the user has pinned."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from graphpress.compress.approximation import Approximation
+from graphpress.compress.filter_sampling import FilterSampling
+from graphpress.compress.low_rank import LowRank
+from graphpress.compress.moments import MAX_INPUTS
+from graphpress.compress.perforation import Perforation
+from graphpress.compress.restructure import site_of
+from graphpress.compress.settings import SUFFIXES, Setting, computes_of
+from graphpress.errors import InputError
+from graphpress.network.widths import Width
+from graphpress.pipeline.profile import Profile
+from graphpress.pipeline.request import Pin, Request
+from graphpress.pipeline.workload import Workload
+
+APPROXIMATION = re.compile(r"rank(\d{1,6})|(rows|cols|sample)(\d)\.(\d)")
+PRECISION = re.compile(r"fp(32|16)|w([2-8])(a8|d8)?")
+COUNT = re.compile(r"keep(\d{1,9})(%?)")
+
+
+@dataclass(frozen=True)
+class LayerPin:
+    approximation: Approximation | None
+    precision: Setting | None  # None leaves it to the search
+
+    def allows(self, setting: Setting) -> bool:
+        return setting.approximation == self.approximation and self.precision in (None, setting.precision)
+
+
+@dataclass(frozen=True)
+class Offers:
+    techniques: frozenset[str]
+    layers: dict[int, LayerPin]
+    widths: dict[str, int]  # by id, the units to keep
+    prune_range: tuple[float, float]
+    ranking: str
+    timed: bool  # whether latency is limited or minimised
+
+    def wants(self, technique: str) -> bool:
+        pinned = {pin.approximation.technique for pin in self.layers.values() if pin.approximation}
+        return technique in self.techniques | pinned or (technique == "pruning" and bool(self.widths))
+
+    def apply(self, profile: Profile) -> Profile:
+        menus = []
+        for index, (node, meanings) in enumerate(zip(profile.graph.nodes, profile.meanings, strict=True)):
+            menus.append(
+                [n for n, meaning in enumerate(meanings) if self._allows(index, meaning.choice, meanings[0].choice)]
+            )
+            if not menus[-1]:
+                raise InputError(
+                    f"{node.id!r} cannot take the setting that it is pinned to. Choose from its options in graph.json."
+                )
+        return profile.restricted(menus)
+
+    def _allows(self, index: int, choice: Setting | int, first: Setting | int) -> bool:
+        if isinstance(choice, int):
+            return True
+        if index in self.layers:
+            return self.layers[index].allows(choice)
+        return "precision" in self.techniques or choice.precision == first
+
+
+def make_offers(request: Request, work: Workload) -> Offers:
+    """A later pin overrides an earlier one."""
+    layers: dict[int, LayerPin] = {}
+    widths: dict[str, int] = {}
+    for pin in request.pins:
+        if pin.setting and COUNT.fullmatch(pin.setting):
+            matched = [work.coupling.widths[n] for n in _matches(pin, [w.id for w in work.coupling.widths], "width")]
+            # A wildcard means the widths that can be cut.
+            widths |= {width.id: _count(pin, width) for width in [w for w in matched if not w.frozen] or matched}
+            continue
+        for index in _matches(pin, [layer.id for layer in work.layers], "layer"):
+            layers[index] = _layer_pin(pin, work, index)
+            if pin.setting is None:
+                widths |= {w.id: len(w.units) for w in work.coupling.widths if index in w.inputs or index in w.outputs}
+    timed = "latency_ms" in (request.budgets or request.minimize)
+    return Offers(
+        request.techniques or frozenset({"precision"}), layers, widths, request.prune_range, request.ranking, timed
+    )
+
+
+def _matches(pin: Pin, ids: list[str], kind: str) -> list[int]:
+    found = [n for n, name in enumerate(ids) if name == pin.pattern]
+    if found := found or [n for n, name in enumerate(ids) if not pin.literal and fnmatchcase(name, pin.pattern)]:
+        return found
+    examples = f"Its {kind}s have names such as {', '.join(map(repr, ids[:2]))}" if ids else f"It has no {kind}s"
+    remedy = "A plan fits only the architecture that it was made for" if pin.literal else "* matches any text"
+    raise InputError(
+        f"The model has no {kind} {'named' if pin.literal else 'that matches'} {pin.pattern!r}. {examples}. {remedy}."
+    )
+
+
+def _count(pin: Pin, width: Width) -> int:
+    match, units = COUNT.fullmatch(pin.setting or ""), len(width.units)
+    assert match
+    count = max(1, round(units * int(match[1]) / 100)) if match[2] else int(match[1])
+    if not 0 < count <= units:
+        raise InputError(f"{width.id!r} cannot take {pin.setting}: it has {units} units. Keep from 1 to {units}.")
+    if width.frozen and count < units:
+        raise InputError(f"{width.id!r} cannot be pruned: {width.frozen}. Leave it whole.")
+    return count
+
+
+def _layer_pin(pin: Pin, work: Workload, index: int) -> LayerPin:
+    layer = work.layers[index]
+    if pin.setting is None:
+        return LayerPin(None, Setting(8 * work.network.constants[layer.weight].itemsize))
+    approximation, precision = _parse(pin.setting)
+    refusal = ""
+    if approximation and layer.kind not in ("conv", "dense"):
+        refusal = layer.note or "it is a table"
+    elif approximation:
+        site = site_of(work.network, layer, work.facts)
+        refusal = "it has too many inputs" if site.inputs > MAX_INPUTS else approximation.refusal(site)
+    if precision and precision.compute != "float":
+        if precision.compute not in computes_of(layer):
+            refusal = layer.note or f"a {layer.op} has no such kernel"
+        elif approximation and not approximation.int8:
+            refusal = f"{approximation.technique} computes in float"
+    if refusal:
+        raise InputError(f"{layer.id!r} cannot take {pin.setting}: {refusal}. Give it another setting, such as w8.")
+    return LayerPin(approximation, precision)
+
+
+def _parse(name: str) -> tuple[Approximation | None, Setting | None]:
+    parts = name.split("+")
+    first, last = APPROXIMATION.fullmatch(parts[0]), PRECISION.fullmatch(parts[-1])
+    if bool(first) + bool(last) != len(parts):
+        raise InputError(
+            f"{name!r} is not a setting. Settings look like fp32, w4, w4a8, rank64+w4a8, rows2.1 or keep96."
+        )
+    approximation: Approximation | None = None
+    if first and first[1]:
+        approximation = LowRank(int(first[1]))
+    elif first:
+        rate, offset = int(first[3]), int(first[4])
+        approximation = FilterSampling(rate, offset) if first[2] == "sample" else Perforation(first[2], rate, offset)
+    compute = next(compute for compute, suffix in SUFFIXES.items() if suffix == ((last and last[3]) or ""))
+    return approximation, last and Setting(int(last[1] or last[2]), compute)

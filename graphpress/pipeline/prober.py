@@ -1,0 +1,48 @@
+"""Running probes on calibration samples, and turning their answers into losses."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from graphpress.measure.probes import Probe, run_probes
+from graphpress.measure.quality import Answer, answers_of
+from graphpress.network.samples import Samples
+from graphpress.pipeline.workload import Workload
+from graphpress.util.progress import Progress, counted
+
+MIN_FEEDS, MAX_FEEDS = 24, 128
+PROBE_MACS = 1e12  # between those bounds, a set of probes gets about this much work
+
+
+class Prober:
+    """Losses are taken on softened scores, which are steadier. `scale` brings them to the size of the real loss."""
+
+    def __init__(self, work: Workload, samples: Samples, macs: float, progress: Progress) -> None:
+        self._work, self._samples, self._macs, self._progress = work, samples, macs, progress
+        self.temperature = work.metric.steady_temperature(work.validation_answers[:MAX_FEEDS])
+        self.scale = 1.0
+        self._originals: list[Answer] = []
+
+    def feeds_for(self, probes: int, time_share: float) -> int:
+        wanted = min(len(self._samples), max(MIN_FEEDS, int(PROBE_MACS / (probes * self._macs + 1))))
+        return self._progress.clock.affordable(time_share, 0.7 * probes * self._work.feed_seconds, wanted, 2)
+
+    def originals(self, feeds: int) -> list[Answer]:
+        if len(self._originals) < feeds:
+            with self._work.calibration.blamed():
+                self._originals = answers_of(self._work.session, self._samples.split(feeds)[0])
+        return self._originals[:feeds]
+
+    def answers(self, probes: Sequence[Probe], feeds: int, label: str) -> Iterator[tuple[Hashable, list[Answer]]]:
+        work = self._work
+        with self._progress.stage("sensitivity", len(probes), "probes", label) as bar:
+            yield from counted(run_probes(work.network, work.layers, probes, list(self._samples.split(feeds)[0])), bar)
+
+    def losses(self, probes: Sequence[Probe], feeds: int, label: str) -> dict[Hashable, float]:
+        metric, losses = self._work.metric, {}
+        for key, answers in self.answers(probes, feeds, label) if probes else ():
+            pairs = zip(self.originals(feeds), answers, strict=True)
+            losses[key] = self.scale * float(np.mean([metric.loss(*pair, self.temperature) for pair in pairs]))
+        return losses

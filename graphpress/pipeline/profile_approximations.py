@@ -1,0 +1,214 @@
+"""Adding low rank, perforation and filter sampling to a profile."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphpress.compress.approximation import Approximation, Site
+from graphpress.compress.filter_sampling import FilterSampling
+from graphpress.compress.low_rank import LowRank
+from graphpress.compress.perforation import Perforation
+from graphpress.compress.regression import squared_error
+from graphpress.compress.restructure import Restructuring, site_of
+from graphpress.compress.settings import Setting, computes_of
+from graphpress.graph.graph import Option
+from graphpress.measure.latency import timed_setting
+from graphpress.measure.probes import Probe
+from graphpress.measure.runtime import open_session
+from graphpress.network.network import Network
+from graphpress.pipeline.mockup import Mockup
+from graphpress.pipeline.offers import Offers
+from graphpress.pipeline.profile import Meaning, Profile, short
+from graphpress.pipeline.profile_precision import Findings, layer_option
+from graphpress.pipeline.workload import Workload
+from graphpress.util.arrays import Array
+from graphpress.util.parallel import parallel_map
+from graphpress.util.progress import Progress, counted
+
+FLOAT_BITS, INT8_BITS = (32, 6, 4), (7, 5, 4, 3)  # fewer than for a plain layer, to keep the menus short
+PERFORATION_FEEDS = 4
+FASTER = 0.97  # a smaller gain is within the noise of one layer's timing
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """An approximation of one layer, from statistics alone."""
+
+    weights: list[Array]
+    bias: Array | None
+    error: float  # squared, of the layer's output
+
+
+def add_approximations(
+    work: Workload, profile: Profile, findings: Findings, offers: Offers, progress: Progress
+) -> Profile:
+    with progress.clock.stage("approximations"):
+        outputs = _conv_outputs(work, findings) if offers.wants("perforation") else {}
+        wanted = {index: _wanted(work, findings, offers, index, outputs.get(index)) for index in findings.moments}
+    costs = _measure_costs(work, profile, offers, wanted, progress)
+    menus = {i: list(dict.fromkeys(s.approximation for s in some if s.approximation)) for i, some in costs.items()}
+
+    def sketch_all(index: int) -> dict[Approximation, float]:
+        return {
+            item: sketch.error
+            for item, sketch in sketches(work, findings, index, menus[index], outputs.get(index)).items()
+        }
+
+    with progress.stage("approximations", len(menus), "layers") as bar:
+        errors = dict(zip(menus, counted(parallel_map(sketch_all, menus, 4), bar), strict=True))
+    # One probe per layer and technique, at its middle variant, gives the loss per unit of error for all of them.
+    probed = {}
+    for index, menu in menus.items():
+        for technique in dict.fromkeys(item.technique for item in menu):
+            some = sorted((item for item in menu if item.technique == technique), key=errors[index].__getitem__)
+            probed[index, technique] = some[len(some) // 2]
+    probes = [approximation_probe(work, findings, index, item) for (index, _), item in probed.items()]
+    losses = findings.prober.losses(probes, findings.prober.feeds_for(len(probes), 0.1), "approximations' losses")
+
+    more: dict[int, list[tuple[Option, Meaning]]] = defaultdict(list)
+    for index, by_setting in costs.items():
+        layer, site = work.layers[index], site_of(work.network, work.layers[index], work.facts)
+        for setting, (size_bytes, ms) in by_setting.items():
+            assert (item := setting.approximation)
+            middle = probed[index, item.technique]
+            own = losses[index, middle] * errors[index][item] / (errors[index][middle] or 1)
+            # Each part is taken to lose as much to rounding as the whole layer did.
+            rounding = np.array(findings.sensitivities[index].losses(profile.builder.variants[index], setting))
+            of_weights, of_activations = rounding * len(item.shapes(site))
+            saved = layer_macs(work, index) * (1 - item.weights(site).total * item.computed_share(site) / site.size)
+            macs = round(profile.graph.nodes[index].options[0].costs["macs"] - saved)
+            causes = {"weights": of_weights, "activations": of_activations, item.technique: own}
+            more[index].append(
+                layer_option(layer, setting, causes, {"bytes": size_bytes, "latency_ms": short(ms), "macs": macs})
+            )
+    return profile.with_options(more)
+
+
+def layer_macs(work: Workload, index: int) -> int:
+    """Of the layer's own node, without the attention products that it may also own."""
+    site = site_of(work.network, work.layers[index], work.facts)
+    return int(np.prod(work.facts.shapes[site.node.output[0]])) * site.inputs
+
+
+def _conv_outputs(work: Workload, findings: Findings) -> dict[int, Array]:
+    names = {
+        i: work.network.nodes[layer.positions[0]].output[0]
+        for i, layer in enumerate(work.layers)
+        if layer.kind == "conv"
+    }
+    if not names or not work.facts.fixed_size:
+        return {}
+    session = open_session(work.network.to_model(outputs=list(names.values())).SerializeToString(), lean=True)
+    runs = [session.run(None, feed) for feed in findings.fitting.split(PERFORATION_FEEDS)[0]]
+    return {index: np.concatenate(tensors) for index, tensors in zip(names, zip(*runs, strict=True), strict=True)}
+
+
+def matrix_of(work: Workload, index: int) -> Tensor:
+    layer = work.layers[index]
+    return torch.from_numpy(np.array(layer.matrix(work.network.constants[layer.weight]), order="C"))
+
+
+def _wanted(
+    work: Workload, findings: Findings, offers: Offers, index: int, outputs: Array | None
+) -> list[Approximation]:
+    if index in offers.layers:
+        return [item] if (item := offers.layers[index].approximation) else []
+    site, moments = site_of(work.network, work.layers[index], work.facts), findings.moments[index]
+    found: list[Approximation] = []
+    if "low-rank" in offers.techniques and moments.has_matrix:
+        found += LowRank.offers(site)
+    if "perforation" in offers.techniques and outputs is not None:
+        found += Perforation.offers(site, outputs)
+    if "sampling" in offers.techniques and moments.has_matrix:
+        found += FilterSampling.offers(
+            site, (matrix_of(work, index).square().sum(1) * moments.diagonal(site.has_bias))[0]
+        )
+    return found
+
+
+def _settings(work: Workload, offers: Offers, index: int, item: Approximation) -> list[Setting]:
+    if index in offers.layers and (precision := offers.layers[index].precision):
+        return [Setting(precision.bits, precision.compute, item)]
+    int8 = [(bits, compute) for compute in computes_of(work.layers[index])[1:] for bits in INT8_BITS if item.int8]
+    every = [*(Setting(bits, "float", item) for bits in FLOAT_BITS), *(Setting(b, c, item) for b, c in int8)]
+    return every if "precision" in offers.techniques else every[:1]
+
+
+def _measure_costs(
+    work: Workload, profile: Profile, offers: Offers, wanted: dict[int, list[Approximation]], progress: Progress
+) -> dict[int, dict[Setting, tuple[int, float]]]:
+    """Bytes and milliseconds. One mock-up holds the n-th approximation of every layer, so few models are timed."""
+    costs: dict[int, dict[Setting, tuple[int, float]]] = defaultdict(dict)
+    slots = list(itertools.zip_longest(*wanted.values()))
+    seconds = min(0.7, 0.003 * progress.clock.left_s)
+    with progress.stage("latency", len(slots), "models", "approximations' costs") as bar:
+        for slot in counted(slots, bar):
+            items = {index: item for index, item in zip(wanted, slot, strict=True) if item}
+            mockup = Mockup(work, profile.builder, work.network, items)
+            menus = {index: _settings(work, offers, index, item) for index, item in items.items()}
+            times: dict[Setting, dict[int, float]] = {}
+            for precision in dict.fromkeys(setting.precision for menu in menus.values() for setting in menu):
+                chosen = {i: s for i, menu in menus.items() for s in menu if s.precision == precision}
+                if (timed := Setting(32) if precision.compute == "float" else precision.alike) not in times:
+                    # The other layers run in the same domain, or each of these would pay for its own conversions.
+                    able = [i for i in range(len(work.layers)) if i not in items or items[i].int8]
+                    settings = {i: timed_setting(work.layers[i], timed) for i in able if timed.compute != "float"}
+                    times[timed] = mockup.layer_ms(settings, seconds)
+                sizes = mockup.layer_bytes(chosen)
+                for index, setting in chosen.items():
+                    if index in offers.layers or _pays(work, profile, offers, index, setting, times[timed][index]):
+                        costs[index][setting] = sizes[index], times[timed][index]
+    return costs
+
+
+def _pays(work: Workload, profile: Profile, offers: Offers, index: int, setting: Setting, ms: float) -> bool:
+    """Perforation and sampling exist to save time; where time counts, a variant that does not is left out."""
+    assert setting.approximation
+    if not offers.timed or setting.approximation.technique == "low-rank":
+        return True
+    return ms < FASTER * profile.graph.nodes[index].options[0].costs["latency_ms"]
+
+
+def sketches(
+    work: Workload, findings: Findings, index: int, items: list[Approximation], outputs: Array | None = None
+) -> dict[Approximation, Sketch]:
+    layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
+    site: Site = site_of(work.network, layer, work.facts)
+    covariance, found = moments.matrix(site.has_bias), {}
+    for item in items:
+        if isinstance(item, Perforation):
+            found[item] = Sketch(
+                [work.network.constants[layer.weight]], None, 0.0 if outputs is None else item.error(outputs)
+            )
+            continue
+        assert covariance is not None
+        parts, whole = item.sketch(site, weight, covariance, moments.rows)
+        weights = [layer.from_matrix(part.numpy(), shape) for part, shape in zip(parts, item.shapes(site), strict=True)]
+        found[item] = Sketch(
+            weights, shifted_bias(work, findings, index, weight - whole), squared_error(weight - whole, covariance)
+        )
+    return found
+
+
+def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -> Array | None:
+    """The layer's bias plus the mean output of the part of its weight that is lost."""
+    bias, mean = work.layers[index].bias, findings.moments[index].mean()
+    return bias and work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy()
+
+
+def approximation_probe(work: Workload, findings: Findings, index: int, item: Approximation) -> Probe:
+    def piece(span: range) -> Network:
+        sketch, editing = (
+            sketches(work, findings, index, [item])[item],
+            Restructuring(work.network, work.layers, work.facts),
+        )
+        editing.install(index, sketch.weights, sketch.bias, item)
+        return editing.piece(span)
+
+    return Probe((index, item), work.layers[index].all_positions, piece)

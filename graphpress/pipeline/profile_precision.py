@@ -1,0 +1,157 @@
+"""From a model and samples to the graph of its layers' precisions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphpress.compress.build import Builder
+from graphpress.compress.moments import Moments
+from graphpress.compress.settings import Setting, computes_of
+from graphpress.compress.variants import Variants, make_variants
+from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
+from graphpress.measure import latency
+from graphpress.measure.macs import UNCOUNTED_OPS, macs_by_layer
+from graphpress.measure.runtime import open_session
+from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
+from graphpress.measure.statistics import Statistics, gather_statistics
+from graphpress.network.flow import trace_flow
+from graphpress.network.layers import Layer
+from graphpress.network.network import walk
+from graphpress.network.samples import Samples
+from graphpress.pipeline import prober as probing
+from graphpress.pipeline.prober import Prober
+from graphpress.pipeline.profile import Meaning, Profile, option_for, short
+from graphpress.pipeline.workload import Workload
+from graphpress.util import provenance
+from graphpress.util.parallel import parallel_map
+from graphpress.util.progress import Progress, counted
+
+MAX_CALIBRATION_FEEDS = 1024
+ANCHOR_MACS, MIN_ANCHOR_FEEDS = 2e11, 96
+ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
+ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the profiles of the other techniques, and the builds that use them, start from."""
+
+    fitting: Samples  # the calibration samples that weights may be fitted to
+    moments: dict[int, Moments]
+    sensitivities: list[Sensitivity]
+    latencies: latency.Latencies
+    prober: Prober
+
+
+def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Findings]:
+    flow, clock, calibration = trace_flow(work.network, work.layers), progress.clock, work.calibration.samples
+    # The probes get samples that the rounding has not been fitted to, where there are enough.
+    spare = min(probing.MAX_FEEDS, max(probing.MIN_FEEDS, len(calibration) - 512))
+    aside, rest = calibration.split(spare)
+    fitting = (rest if len(rest) >= 3 * spare else calibration).split(MAX_CALIBRATION_FEEDS)[0]
+    some = fitting.split(clock.affordable(0.15, 2 * work.feed_seconds, len(fitting), 16))[0]
+    with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
+        statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some))
+    builder = Builder(work.network, work.layers, flow, _round(work, statistics, progress), statistics.grids)
+
+    with progress.stage("latency", latency.STEPS + 1, "models") as bar:
+        macs = macs_by_layer(builder.draft({}), work.stopwatch.feed)
+        bar.update()
+        profiler = latency.LatencyProfiler(builder, work.stopwatch, min(1.0, 0.01 * clock.left_s))
+        latencies = profiler.run(statistics.elements, bar.update)
+    if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
+        progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
+
+    original = {"bytes": work.size_bytes, "latency_ms": work.stopwatch.original_ms, "macs": sum(macs.values())}
+    prober, probes = Prober(work, aside, original["macs"], progress), rounding_probes(builder)
+    feeds = prober.feeds_for(len(probes), 0.25)
+    losses = prober.losses(probes, feeds, "sensitivity")
+    prober.scale = _anchor(work, builder, sensitivities(builder, losses), original["macs"], progress)
+    found = sensitivities(builder, {key: prober.scale * loss for key, loss in losses.items()})
+
+    sizes, fixed_bytes = _option_bytes(builder)
+    nodes, meanings = [], []
+    for index, layer in enumerate(work.layers):
+        pairs = []
+        for setting in builder.settings_of(index):
+            ms = latencies.by_kernel[index, latency.kernel_of(layer, setting)]
+            costs = {"bytes": sizes[index, setting], "latency_ms": short(ms), "macs": macs.get(index, 0)}
+            of_weights, of_activations = found[index].losses(builder.variants[index], setting)
+            pairs.append(layer_option(layer, setting, {"weights": of_weights, "activations": of_activations}, costs))
+        shape = list(work.network.constants[layer.weight].shape)
+        nodes.append(Node(layer.id, layer.op, tuple(option for option, _ in pairs), (shape.pop(layer.axis), *shape)))
+        meanings.append([meaning for _, meaning in pairs])
+    edges = tuple(Edge(*ends, short(latencies.conversion_ms.get(ends, 0.0))) for ends in sorted(flow.edges))
+    fixed = {"bytes": fixed_bytes, "latency_ms": short(latencies.fixed_ms), "macs": macs.get(None, 0)}
+    graph = Graph(tuple(nodes), edges, fixed, original, _provenance(work, len(some.rows), feeds * calibration.batch))
+    return Profile(builder, graph, meanings), Findings(fitting, statistics.moments, found, latencies, prober)
+
+
+def layer_option(layer: Layer, setting: Setting, losses: dict[str, float], costs: Costs) -> tuple[Option, Meaning]:
+    # A dense layer takes and gives floats whatever its kernel, so it converts nothing for its neighbours.
+    domain = "int8" if layer.kind == "conv" and setting.compute == "static" else "float"
+    return option_for(setting.name, meaning := Meaning(setting, losses), costs, domain), meaning
+
+
+def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[Variants]:
+    network, clock, hurried = work.network, progress.clock, []
+    spare_s = 0.5 * clock.left_s if math.isfinite(clock.left_s) else 0
+
+    def variants_of(index: int) -> Variants:
+        layer = work.layers[index]
+        weight, bias = network.constants[layer.weight], layer.bias and network.constants[layer.bias.name]
+        inputs = weight.size // weight.shape[layer.axis]
+        flops = inputs * (7 * weight.size + layer.groups * inputs**2)
+        compensate = clock.left_s - flops / ROUNDING_FLOPS > spare_s
+        if not compensate and index in statistics.moments:
+            hurried.append(layer)
+        grid = statistics.grids.get(network.nodes[layer.positions[0]].input[0])
+        return make_variants(layer, weight, bias, statistics.moments.get(index), grid, compensate=compensate)
+
+    with progress.stage("rounding", len(work.layers), "layers") as bar:
+        variants = list(counted(parallel_map(variants_of, range(len(work.layers)), ROUNDING_WORKERS), bar))
+    if hurried:
+        progress.warn(f"For lack of time, {len(hurried)} layers got no error compensation. Raise --time-limit.")
+    return variants
+
+
+def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: float, progress: Progress) -> float:
+    """The real loss of one whole plan over the sum of its probes.
+
+    It is taken on validation, since a model is far surer of the training samples that calibration often uses.
+    """
+    settings = {index: Setting(WEIGHT_PROBE.bits, computes_of(layer)[-1]) for index, layer in enumerate(work.layers)}
+    wanted = min(len(work.validation.samples), max(MIN_ANCHOR_FEEDS, int(ANCHOR_MACS / (macs + 1))))
+    split = work.validation.first(progress.clock.affordable(0.02, work.feed_seconds, wanted, 16))
+    answers = split.answers(open_session(builder.build(settings)), progress, "sensitivity", "scale of the losses")
+    real = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
+    predicted = sum(sum(found[index].losses(builder.variants[index], s)) for index, s in settings.items())
+    return real / predicted if real and predicted else 1.0
+
+
+def _option_bytes(builder: Builder) -> tuple[dict[tuple[int, Setting], int], int]:
+    """What each layer adds to the file under each setting, when its neighbours have the same; and the rest."""
+    choices = [builder.settings_of(index) for index in range(len(builder.layers))]
+    sizes, shared, unowned = {}, {}, 0
+    for setting in dict.fromkeys(setting for settings in choices for setting in settings):
+        able = [index for index, settings in enumerate(choices) if setting in settings]
+        draft = builder.draft(dict.fromkeys(able, setting))
+        sizes |= {(index, setting): draft.layer_bytes[index] for index in able}
+        shared |= draft.shared_bytes
+        unowned = draft.layer_bytes[None]
+    return sizes, builder.network.shell.ByteSize() + unowned + sum(shared.values())
+
+
+def _provenance(work: Workload, calibration_samples: int, probe_samples: int) -> dict[str, object]:
+    return {
+        "loss": "KL divergence" if work.metric.scores else "relative squared error",
+        "calibration_samples": calibration_samples,
+        "probe_samples": probe_samples,
+        "input_shapes": {name: x.shape for name, x in work.stopwatch.feed.items()},
+        "threads": work.stopwatch.threads,
+        "machine": provenance.machine(),
+        "versions": provenance.versions(),
+    }
