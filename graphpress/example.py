@@ -76,7 +76,7 @@ def _train(x: Tensor, y: Tensor, progress: Progress) -> nn.Module:
     optimiser = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps)
     with progress.stage("example", steps, "steps", "train the example") as bar:
-        for rows in torch.cat([torch.randperm(len(x)) for _ in range(EPOCHS)]).split(BATCH):
+        for rows in torch.split(torch.cat([torch.randperm(len(x)) for _ in range(EPOCHS)]), BATCH):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(x[rows]), y[rows]).backward()  # type: ignore[no-untyped-call]
             optimiser.step()

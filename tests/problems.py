@@ -43,7 +43,8 @@ class Tiny:
         flow = trace_flow(network, layers)
         found = gather_statistics(network, layers, flow, self.feeds, len(self.feeds))
         grids = [found.grids.get(network.nodes[layer.positions[0]].input[0]) for layer in layers]
-        variants = [make_variants(network, layer, found.moments.get(i), grids[i]) for i, layer in enumerate(layers)]
+        operands = [(network.constants[x.weight], x.bias and network.constants[x.bias.name]) for x in layers]
+        variants = [make_variants(x, *operands[i], found.moments.get(i), grids[i]) for i, x in enumerate(layers)]
         return Builder(network, layers, flow, variants, found.grids)
 
     def save(self, folder, labelled=False):

@@ -5,9 +5,10 @@ import pytest
 from problems import residual_cnn
 
 from graphpress.errors import InputError
+from graphpress.measure.probes import run_probes
 from graphpress.measure.quality import answers_of, choose_metric
 from graphpress.measure.runtime import open_session
-from graphpress.measure.sensitivity import run_probes
+from graphpress.measure.sensitivity import rounding_probes
 from graphpress.pipeline.refit import Term, fit_terms
 
 RNG = np.random.default_rng(0)
@@ -60,15 +61,16 @@ def test_a_probe_through_stages_equals_a_run_of_the_whole_model():
     builder, feeds = net.builder(), net.feeds[:16]
     originals = answers_of(open_session(net.model.SerializeToString()), feeds)
     metric = choose_metric(["logits"], originals, None)
-    probes = list(run_probes(builder, metric, feeds, originals))
-    assert len(probes) == 4 * 2 + 3
-    for index, setting, losses in probes:
-        answers = answers_of(open_session(builder.build({index: setting})), feeds)
-        assert losses[0] == pytest.approx(metric.compare(originals, answers, None, 16).loss.value, rel=0.1)
+    probed = list(run_probes(builder.network, builder.layers, rounding_probes(builder), feeds))
+    assert len(probed) == 4 * 2 + 3
+    for (index, setting), staged in probed:
+        whole = answers_of(open_session(builder.build({index: setting})), feeds)
+        losses = [metric.compare(originals, answers, None, 16).loss.value for answers in (staged, whole)]
+        assert losses[0] == pytest.approx(losses[1], rel=0.1)
 
 
 def test_refit_learns_which_group_of_terms_is_off():
     terms = [Term(key, 1.0, (("all",), ("kernel", key[0]))) for key in ("a1", "a2", "b1", "b2")]
     priors = {"all": 1.0, "kernel": 1.0, "noise": 1e-3}
-    corrected = fit_terms(terms, [{"a1"}, {"a1", "b1"}], np.array([2.0, 8.0]), priors)
+    corrected = fit_terms(terms, [{"a1": 1}, {"a1": 1, "b1": 1}], np.array([2.0, 8.0]), priors)
     assert (corrected["a2"], corrected["b2"]) == pytest.approx((2, 6), rel=0.01)

@@ -9,7 +9,7 @@ from problems import tiny
 from graphpress.compress.grids import Grid, Histogram
 from graphpress.compress.levels import ChannelHistograms, level_tables
 from graphpress.compress.moments import Moments
-from graphpress.compress.packing import pack, write_levels
+from graphpress.compress.packing import pack, unpack, write_levels
 from graphpress.compress.rounding import Factors, factorise, round_weight
 from graphpress.compress.settings import BITS
 from graphpress.compress.writer import Writer
@@ -109,6 +109,7 @@ def test_onnx_runtime_unpacks_exactly_what_was_packed(bits, shape):
     )
     model = Network(writer.nodes, writer.constants, shell).to_model(outputs=[output])
     np.testing.assert_array_equal(open_session(model.SerializeToString()).run(None, {})[0], table[codes])
+    np.testing.assert_array_equal(unpack(packed), table[codes])
     assert sum(plane.size for plane in packed.planes) <= bits * -(-codes.size // 8)
 
 
@@ -135,13 +136,13 @@ def test_patches_times_the_weight_give_the_convolution(attributes, kernel):
     dims = ", ".join(["7"] * len(kernel))
     net = tiny(f"g (float[n, 3, {dims}] x) => (y) {{ y = Conv <{attributes}> (x, w) }}", samples=2, w=(5, 3, *kernel))
     weight = np.frombuffer(net.model.graph.initializer[0].raw_data, np.float32).reshape(5, -1)
-    patches = conv_patches(net.model.graph.node[0], net.data["x"], kernel, 10_000, np.random.default_rng(0))
+    patches, _ = conv_patches(net.model.graph.node[0], net.data["x"], kernel, 10_000, np.random.default_rng(0))
     np.testing.assert_allclose(patches @ weight.T, np.moveaxis(net.outputs(), 1, -1).reshape(-1, 5), atol=1e-5)
 
 
 def test_padded_tokens_stay_out_of_the_statistics():
     real = real_tokens({"attention_mask": np.array([[1, 1, 0]])})
-    rows = dense_rows(np.arange(6.0).reshape(1, 3, 2), real, 10, np.random.default_rng(0))
+    rows, _ = dense_rows(np.arange(6.0).reshape(1, 3, 2), real, 10, np.random.default_rng(0))
     assert rows.tolist() == [[0, 1], [2, 3]]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -62,7 +62,7 @@ class Size:
         return self.inputs + self.outputs + self.both
 
 
-class Approximation(Protocol):
+class Approximation(Hashable, Protocol):
     technique: ClassVar[str]
     int8: ClassVar[bool]  # whether its parts may compute in int8
 

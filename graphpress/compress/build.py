@@ -137,7 +137,7 @@ class _Rewrite:
         writer, original = self.writer, self.builder.network
         kept = {name: array for name, array in original.constants.items() if name not in self.changed}
         weights = {layer.weight: index for index, layer in enumerate(self.builder.layers)}
-        layer_bytes, counted = writer.new_bytes, set()
+        layer_bytes, counted = writer.new_bytes, set[str]()
         for node, owner in zip(writer.nodes, writer.owners, strict=True):
             for name in (kept.keys() & reads(node)) - counted:
                 layer_bytes[weights.get(name, owner)] += constant_bytes(name, kept[name])

@@ -53,7 +53,7 @@ def unpack(packed: Packed) -> Array:
 
 def blank(shape: tuple[int, ...], bits: int) -> Packed:
     """As large as a packed weight of this shape, but taking no memory."""
-    sizes = [(-(-math.prod(shape) // 8) * width,) for width in _plane_widths(bits)] or [shape]
+    sizes: list[tuple[int, ...]] = [(-(-math.prod(shape) // 8) * width,) for width in _plane_widths(bits)] or [shape]
     return Packed(bits, shape, tuple(np.broadcast_to(np.uint8(1), size) for size in sizes), np.ones(2**bits, np.int8))
 
 

@@ -45,7 +45,7 @@ class Regression:
     def __init__(self, x: Tensor) -> None:
         """x: (rows, groups, inputs)."""
         self.x, self.moments = x, Moments(*x.shape[1:])
-        for part in x.split(4096):
+        for part in torch.split(x, 4096):
             self.moments.add(part.numpy().copy())
 
     def outputs(self, weight: Tensor) -> Tensor:

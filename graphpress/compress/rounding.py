@@ -101,7 +101,7 @@ def _round_plainly(weight: Tensor, table: Tensor, scales: Tensor, costs: Tensor)
     codes, error = torch.empty(weight.shape, dtype=torch.uint8), 0.0
     lookup = _cell_codes(table)
     rows = max(1, 2**20 // weight[:, 0].numel())
-    for part, scale, out in zip(*(x.split(rows, 1) for x in (weight, scales[..., None], codes)), strict=True):
+    for part, scale, out in zip(*(torch.split(x, rows, 1) for x in (weight, scales[..., None], codes)), strict=True):
         chosen = _look_up(lookup, _cells(part / scale))
         out.copy_(chosen)
         error += float(((part - _look_up(table, chosen) * scale).square_() @ costs[..., None]).sum())
@@ -149,4 +149,4 @@ def _sweep(
         codes[:, block] = _look_up(all_codes, cells)
         errors += costs[:, None, block] @ targets.sub_(_look_up(cell_levels, cells)).square_()
     totals = (errors * stacked_scales.square()).view(groups, len(tables), channels).sum((0, 2))
-    return [(part.mT, float(total)) for part, total in zip(codes.split(channels, 2), totals, strict=True)]
+    return [(part.mT, float(total)) for part, total in zip(torch.split(codes, channels, 2), totals, strict=True)]

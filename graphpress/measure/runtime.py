@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnxruntime as ort
 
 from graphpress.errors import InputError, first_line
 from graphpress.util.arrays import Feed
 
-Session = ort.InferenceSession
+Session: TypeAlias = ort.InferenceSession
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ def conv_patches(
         padded = np.zeros(
             (*x.shape[:2], *(size + sum(pad) for size, pad in zip(x.shape[2:], pads, strict=True))), x.dtype
         )
-        padded[(..., *(slice(pad[0], pad[0] + size) for size, pad in zip(x.shape[2:], pads, strict=True)))] = x
+        inside = [slice(pad[0], pad[0] + size) for size, pad in zip(x.shape[2:], pads, strict=True)]
+        padded[:, :, *inside] = x
         x = padded
     spans = (np.array(kernel) - 1) * dilations + 1
     sizes = (x.shape[2:] - spans) // strides + 1

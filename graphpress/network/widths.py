@@ -106,10 +106,10 @@ def _group(trace: Trace, roots: Array, layers: list[Layer]) -> list[Width]:
         if len(units) < 2 or not outputs:
             continue
         first = min(outputs)
-        channels = round(outputs[first] * len(trace.layer_outputs[first]) / len(units))
+        per_unit = round(outputs[first] * len(trace.layer_outputs[first]) / len(units))
         names[name := f"{layers[first].id}:width"] += 1
         frozen = reasons.get(units[0], "" if inputs else "no layer reads them")
         widths.append(
-            Width(name + f"{names[name]}" * (names[name] > 1), np.array(units), channels, inputs, outputs, frozen)
+            Width(name + f"{names[name]}" * (names[name] > 1), np.array(units), per_unit, inputs, outputs, frozen)
         )
     return widths

@@ -24,7 +24,7 @@ def int8_totals(tables: Tables) -> Array:
 def aims_for(tables: Tables, loss: float, minimize: tuple[str, ...]) -> Costs:
     """Budgets that should give about this loss: a point on the front that a sweep of one common price traces.
 
-    Each cost is priced relative to its own value at that point, so that a per cent of one is worth a per cent of another.
+    Each cost is priced relative to its value there, so that a per cent of one is worth a per cent of another.
     """
     point = int8_totals(tables)
     for prices in (np.geomspace(1e-4, 1e4, 33), np.geomspace(0.03, 100, 96)):

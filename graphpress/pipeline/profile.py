@@ -17,6 +17,11 @@ class Meaning:
     choice: Setting | int  # of a layer, or the number of units that a width keeps
     losses: dict[str, float]  # the option's loss by cause: weights, activations, or a technique
 
+    @property
+    def setting(self) -> Setting:
+        assert isinstance(self.choice, Setting)
+        return self.choice
+
 
 @dataclass(frozen=True)
 class Ranking:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphpress.compress.approximation import Approximation, Site
+from graphpress.compress.approximation import Approximation
 from graphpress.compress.filter_sampling import FilterSampling
 from graphpress.compress.low_rank import LowRank
 from graphpress.compress.perforation import Perforation
@@ -75,7 +75,8 @@ def add_approximations(
     for index, by_setting in costs.items():
         layer, site = work.layers[index], site_of(work.network, work.layers[index], work.facts)
         for setting, (size_bytes, ms) in by_setting.items():
-            assert (item := setting.approximation)
+            item = setting.approximation
+            assert item
             middle = probed[index, item.technique]
             own = losses[index, middle] * errors[index][item] / (errors[index][middle] or 1)
             # Each part is taken to lose as much to rounding as the whole layer did.
@@ -179,8 +180,8 @@ def sketches(
     work: Workload, findings: Findings, index: int, items: list[Approximation], outputs: Array | None = None
 ) -> dict[Approximation, Sketch]:
     layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
-    site: Site = site_of(work.network, layer, work.facts)
-    covariance, found = moments.matrix(site.has_bias), {}
+    site = site_of(work.network, layer, work.facts)
+    covariance, found = moments.matrix(site.has_bias), dict[Approximation, Sketch]()
     for item in items:
         if isinstance(item, Perforation):
             found[item] = Sketch(
@@ -199,7 +200,7 @@ def sketches(
 def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -> Array | None:
     """The layer's bias plus the mean output of the part of its weight that is lost."""
     bias, mean = work.layers[index].bias, findings.moments[index].mean()
-    return bias and work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy()
+    return work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy() if bias else None
 
 
 def approximation_probe(work: Workload, findings: Findings, index: int, item: Approximation) -> Probe:

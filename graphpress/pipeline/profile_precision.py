@@ -102,7 +102,7 @@ def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[V
 
     def variants_of(index: int) -> Variants:
         layer = work.layers[index]
-        weight, bias = network.constants[layer.weight], layer.bias and network.constants[layer.bias.name]
+        weight, bias = network.constants[layer.weight], network.constants[layer.bias.name] if layer.bias else None
         inputs = weight.size // weight.shape[layer.axis]
         flops = inputs * (7 * weight.size + layer.groups * inputs**2)
         compensate = clock.left_s - flops / ROUNDING_FLOPS > spare_s
@@ -135,7 +135,7 @@ def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: fl
 def _option_bytes(builder: Builder) -> tuple[dict[tuple[int, Setting], int], int]:
     """What each layer adds to the file under each setting, when its neighbours have the same; and the rest."""
     choices = [builder.settings_of(index) for index in range(len(builder.layers))]
-    sizes, shared, unowned = {}, {}, 0
+    sizes, shared, unowned = dict[tuple[int, Setting], int](), dict[object, int](), 0
     for setting in dict.fromkeys(setting for settings in choices for setting in settings):
         able = [index for index, settings in enumerate(choices) if setting in settings]
         draft = builder.draft(dict.fromkeys(able, setting))

@@ -154,7 +154,7 @@ def _scaled_layers(
         if node.inputs or node.outputs:
             options = []
             for option, meaning in zip(node.options, profile.meanings[index], strict=True):
-                assert isinstance(setting := meaning.choice, Setting)
+                setting = meaning.setting
                 timed = shares[index, kernel_of(work.layers[index], replace(setting, bits=7))]
                 options.append(
                     replace(option, scaling=_scaling(work, index, setting, option.costs, node.options[0].costs, timed))
@@ -213,7 +213,7 @@ def _latency_shares(
 
 
 def _fit_shares(rows: Array) -> Array:
-    """time / full time = a * i + b * o + c * i * o + d, with nothing negative, weighing errors by their relative size."""
+    """Fits time / full time = a * i + b * o + c * i * o + d, with no negative coefficient."""
     rows = np.r_[rows / np.sqrt(rows[:, -1:].clip(0.05)), np.full((1, 5), 2.0), 0.02 * np.eye(2, 5)]  # ties go to c
     shares, _ = nnls(rows[:, :4], rows[:, 4])
     return np.asarray(shares[:3] / shares.sum())

@@ -40,7 +40,7 @@ def make_profile(request: Request, work: Workload, progress: Progress) -> tuple[
 
 
 def _needs_structure(request: Request, graph: Graph) -> bool:
-    """The other techniques make a run several times longer. They are left out if the budgets hold at 3.5 bits a weight."""
+    """The other techniques make a run several times longer, so they stay out if the budgets hold at 3.5 bits."""
     budgets, tables = resolve(request.budgets, graph.original), Tables(graph)
     menus = [[option.name for option in node.options] for node in graph.nodes]
     sizes = tables.totals(np.array([[menu.index(name) for menu in menus] for name in ("w3", "w4")]))[

@@ -120,8 +120,8 @@ def _latency_terms(profile: Profile) -> list[Term]:
         for choice, (option, meaning) in enumerate(
             zip(graph.nodes[index].options, profile.meanings[index], strict=True)
         ):
-            assert isinstance(setting := meaning.choice, Setting)
-            kernel = kernel_of(layer, setting), setting.approximation and setting.approximation.technique
+            setting = meaning.setting
+            kernel = kernel_of(layer, setting), type(setting.approximation).__name__
             groups = (("all",), ("kernel", kernel), ("node", index, kernel))
             parts = {side: part.get("latency_ms", 0.0) for side, part in option.scaling.items()}
             terms += [Term((index, choice, side), ms, groups) for side, ms in parts.items()]

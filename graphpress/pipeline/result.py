@@ -111,4 +111,6 @@ def _trial(trial: Trial, outcome: Outcome) -> dict[str, Any]:
 def _best_of(method: str, outcome: Outcome) -> dict[str, Any] | None:
     """The method's entry in the comparison: the kept plan if it is its own, else its first in the run's ranking."""
     trial = next((trial for trial in (outcome.best, *outcome.trials) if trial.method == method), None)
-    return trial and _trial(trial, outcome) | ({"fits": not outcome.miss} if trial is outcome.best else {})
+    if trial is None:
+        return None
+    return _trial(trial, outcome) | ({"fits": not outcome.miss} if trial is outcome.best else {})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphpress.graph.budgets import NAMES, cost_text
+from graphpress.graph.graph import WIDTH
 
 Result = dict[str, Any]
 BETTER = {"bytes": ("smaller", "larger"), "latency_ms": ("faster", "slower"), "macs": ("fewer", "more")}
@@ -42,7 +43,7 @@ def _change(cost: str, before: float, after: float) -> str:
 
 def sections(result: Result) -> list[Section]:
     """From the detail to the summary, as a terminal shows the end."""
-    found = [_layers(result), _skipped(result), _methods(result), _summary(result)]
+    found = [_layers(result), _skipped(result), _front(result), _methods(result), _summary(result)]
     return [section for section in found if len(section.rows) > 1]
 
 
@@ -53,14 +54,30 @@ def _layers(result: Result) -> Section:
         moves = [
             f"{cost_text(key, layer['original'][key])} -> {cost_text(key, layer['predicted'][key])}" for key in costs
         ]
+        if layer["op"] == WIDTH:
+            moves = [f"of {layer['shape'][0]}" if layer["shape"] and not n else "" for n in range(len(costs))]
         rows.append([layer["id"], layer["op"], layer["setting"], *moves, f"{layer['predicted']['loss']:.2g}"])
     return Section("Setting per layer (figures predicted from the profile)", rows)
 
 
 def _skipped(result: Result) -> Section:
-    rows = [[item["name"], cost_text("bytes", item["size_bytes"]), item["reason"]] for item in result["skipped"]]
+    sized = ((item, cost_text("bytes", item["size_bytes"]) if item["size_bytes"] else "") for item in result["skipped"])
+    rows = [[item["name"], size, item["reason"]] for item, size in sized]
     rows += [[layer["id"], "", f"float compute only: {layer['note']}"] for layer in result["layers"] if layer["note"]]
-    return Section("Left alone", [["weight", "size", "reason"], *rows])
+    return Section("Left alone", [["name", "size", "reason"], *rows])
+
+
+def _front(result: Result) -> Section:
+    rows = [["file", "size", "latency", "validation loss", "validation drop", "test loss", "test drop"]]
+    for model in result["front"]:
+        measured, test = model["measured"], model["test"]
+        costs = [
+            f"{cost_text(k, measured[k])}, {_change(k, result['original'][k], measured[k])}"
+            for k in ("bytes", "latency_ms")
+        ]
+        on_test = [f"{test['loss']['value']:.3g}", f"{test['drop']['value']:.2f}"] if test else ["-", "-"]
+        rows.append([model["file"], *costs, f"{measured['loss']:.3g}", f"{measured['drop']:.2f}", *on_test])
+    return Section("Models along the front (measured; the budgets do not bind these)", rows)
 
 
 def _methods(result: Result) -> Section:

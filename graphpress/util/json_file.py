@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from graphpress.errors import InputError
 
 Kind = TypeVar("Kind")
-KIND_NAMES = {dict: "an object", list: "a list", str: "a string"}
+KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
 def read_json(path: Path, max_bytes: int) -> object:
