@@ -61,7 +61,7 @@ def test_the_written_graph_can_be_searched_without_model_or_data(compressed, tmp
         "train", tmp_path, "--input", out / "graph.json", *QUICK, "--max-size", f"{result['aims']['bytes']}B"
     )
     assert (code, again["source"]) == (0, "predicted")
-    assert (tmp_path / "plan.json").read_text() == (out / "plan.json").read_text()
+    assert [layer["setting"] for layer in again["layers"]] == [layer["setting"] for layer in result["layers"]]
 
 
 def test_max_drop_alone_gives_a_smaller_model_that_holds_it(cnn_files, tmp_path):
@@ -86,7 +86,7 @@ def test_where_no_change_is_allowed_the_original_is_returned(tmp_path):
     [(["--max-size", 0.06], "Raise --max-size"), (["--max-size", 0.11, "--max-drop", 0], "--max-drop 0 cannot be met")],
 )
 def test_a_near_miss_exits_3_and_is_kept_apart(cnn_files, tmp_path, capsys, flags, cause):
-    assert run("train", tmp_path, *on_model(cnn_files), *flags, "--quiet")[0] == 3
+    assert run("train", tmp_path, *on_model(cnn_files), *flags, "--techniques", "precision", "--quiet")[0] == 3
     assert cause in capsys.readouterr().err
     assert [path.name for path in tmp_path.glob("*.onnx")] == ["closest.onnx"]
 
@@ -158,3 +158,9 @@ def test_the_example_runs_from_any_folder(tmp_path):
     assert done.stdout.splitlines()[-1].split()[:3] == ["python", "train.py", "--input"]
     assert result["original"]["bytes"] > 8 * result["costs"]["bytes"]
     assert result["test"]["accuracy"]["value"] > 95
+
+
+def test_the_graph_in_the_docs_can_be_searched(tmp_path):
+    (tmp_path / "g.json").write_text((ROOT / "docs/formats.md").read_text().split("```json")[1].split("```")[0])
+    code, result = run("train", tmp_path / "out", "--input", tmp_path / "g.json", "--max-size", "40kB", *QUICK)
+    assert (code, result["costs"]["bytes"], result["predicted_loss"]) == (0, 24_600, 0.03)

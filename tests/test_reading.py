@@ -10,7 +10,7 @@ from graphpress.graph.budgets import Budget, parse_budget
 from graphpress.graph.json_form import graph_text, looks_like_json, read_graph
 from graphpress.network.layers import find_layers
 from graphpress.network.onnx_file import read_onnx
-from graphpress.network.samples import read_samples
+from graphpress.network.samples import Samples, read_samples
 from graphpress.network.simplify import simplify
 
 X = np.ones((5, 32), np.float32)
@@ -156,3 +156,10 @@ def test_budgets_are_fractions_or_have_units(cost, text, budget):
 def test_a_doubtful_size_is_refused(text):
     with pytest.raises(InputError, match="--max-size"):
         parse_budget("bytes", text)
+
+
+def test_unpadded_samples_end_at_their_last_real_token():
+    arrays = {"ids": np.arange(8).reshape(2, 4), "attention_mask": np.array([[1, 1, 1, 0], [1, 0, 0, 0]])}
+    samples = Samples(arrays, None, 1, np.arange(2), unpadded=True)
+    assert [feed["ids"].tolist() for feed in samples] == [[[0, 1, 2]], [[4, 5]]]
+    assert samples.real_share == 0.5

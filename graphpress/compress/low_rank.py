@@ -67,16 +67,27 @@ class LowRank:
     def fit(self, site: Site, inputs: Regression, y: Tensor, weight: Tensor, keep: Keep) -> None:
         whole, _ = inputs.solve(y, weight, site.has_bias)
         covariance = inputs.moments.matrix(site.has_bias)
-        assert covariance is not None
         (narrow, basis), _ = self.sketch(site, whole, covariance, len(y))
         components = Regression(inputs.outputs(keep(inputs, narrow, None)))
         keep(components, *components.solve(y, basis, site.has_bias))
 
 
+def _spectrum(weight: Tensor, covariance: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The output's covariance is frame @ core @ frame', with the core no larger than either side of the weight."""
+    frame, narrow = torch.linalg.qr(weight) if weight.shape[1] > weight.shape[2] else (None, weight)
+    return frame, narrow @ covariance @ narrow.mT
+
+
+def errors_by_rank(weight: Tensor, covariance: Tensor) -> Tensor:
+    """Entry r is the squared output error at rank r."""
+    variances: Tensor = torch.linalg.eigvalsh(_spectrum(weight, covariance)[1])[0]
+    return variances.clamp_min(0).cumsum(0).flip(0)
+
+
 def principal_basis(weight: Tensor, covariance: Tensor, rank: int) -> Tensor:
     """(1, channels, rank): orthonormal, and spanning the directions in which the layer's output varies most."""
-    frame, core = torch.linalg.qr(weight) if weight.shape[1] > weight.shape[2] else (None, weight)
-    vectors = torch.linalg.eigh(core @ covariance @ core.mT).eigenvectors[..., -rank:]
+    frame, core = _spectrum(weight, covariance)
+    vectors = torch.linalg.eigh(core).eigenvectors[..., -rank:]
     # Any rotation spans the same space. A random one evens out the components, which share one int8 scale.
     rotation = torch.linalg.qr(torch.randn(rank, rank, generator=torch.Generator().manual_seed(0))).Q
     basis: Tensor = (vectors if frame is None else frame @ vectors) @ rotation

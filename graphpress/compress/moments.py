@@ -49,10 +49,9 @@ class Moments:
         variance = (self._squares / max(self.rows, 1) - (self._sum / max(self.rows, 1)).square()).clamp_min(0)
         return variance if centred else variance + self.mean().square()
 
-    def matrix(self, centred: bool) -> Tensor | None:
+    def matrix(self, centred: bool) -> Tensor:
         """The covariance or, where no bias can take up the mean's error, the second moment."""
-        if self._products is None:
-            return None
+        assert self._products is not None
         matrix = self._products.tril() / max(self.rows, 1)
         matrix += matrix.tril(-1).mT
         offset, mean = self._sum[..., None] / max(self.rows, 1), self.mean()[..., None]

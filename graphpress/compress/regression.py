@@ -55,8 +55,9 @@ class Regression:
         """The weight (groups, channels, inputs) and bias that best give y (rows, groups, channels), near `prior`."""
         rows, _, inputs = self.x.shape
         x_mean, y_mean = self.moments.mean() * with_bias, y.mean(0) * with_bias
-        weight, covariance = prior, self.moments.matrix(centred=with_bias)
-        if covariance is not None:
+        weight = prior
+        if self.moments.has_matrix:
+            covariance = self.moments.matrix(centred=with_bias)
             x, y = self.x.transpose(0, 1), (y - y_mean).transpose(0, 1)
             slope = x.mT @ y / rows - covariance @ prior.mT
             ridge = usual_ridge(inputs, rows)

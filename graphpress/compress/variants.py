@@ -89,12 +89,10 @@ def make_variants(
     scaling = torch.ones(inputs) if gains is None else gains.float()
     weight /= scaling
 
-    covariance = moments.matrix(centred) if compensate and moments and moments.rows else None
-    if moments and covariance is not None:
-        factors = factorise(covariance.mul_(scaling).mul_(scaling[:, None]), moments.rows)
+    if compensate and moments and moments.rows and moments.has_matrix:
+        factors = factorise(moments.matrix(centred).mul_(scaling).mul_(scaling[:, None]), moments.rows)
     else:
         factors = Factors.uncorrelated(variance * scaling.square())
-    del covariance
     least_scales = None
     if layer.kind == "conv" and bias is not None and input_grid:
         least_scales = torch.tensor(np.abs(bias)) / (input_grid.scale * BIAS_LIMIT)

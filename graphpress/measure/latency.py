@@ -20,7 +20,7 @@ from graphpress.network.layers import Layer
 
 TIMED = (Setting(4, "static"), Setting(4, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))
 CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
-WARM_UP, MIN_RUNS, MAX_RUNS = 2, 3, 40
+WARM_UP, MIN_RUNS, MAX_RUNS = 2, 3, 15
 STEPS = len(TIMED) + 2
 
 

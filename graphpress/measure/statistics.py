@@ -19,7 +19,7 @@ from graphpress.network.patches import input_vectors, real_tokens
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
 
-ROWS_PER_INPUT = 6  # rows of a covariance's estimate per column; more hardly lowers the error on new data
+ROWS_PER_INPUT = 5  # rows of a covariance's estimate per column; more hardly lowers the error on new data
 MIN_ROWS = 8192
 CHUNK = 32  # feeds per update of the sums
 HISTOGRAM_VALUES = 2**21  # per tensor, over all samples

@@ -13,6 +13,7 @@ import onnx
 from onnx import helper
 
 from graphpress.errors import InputError, first_line
+from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Array, Feed
 
 LABELS = "labels"
@@ -26,6 +27,7 @@ class Samples:
     labels: Array | None
     batch: int
     rows: Array  # the rows of the arrays that belong to this split; a multiple of the batch
+    unpadded: bool = False  # whether each feed ends at its last real token
 
     def __len__(self) -> int:
         """The number of feeds."""
@@ -36,7 +38,17 @@ class Samples:
 
     def __getitem__(self, number: int) -> Feed:
         rows = self.rows.reshape(-1, self.batch)[number]
-        return {name: array[rows] for name, array in self.arrays.items()}
+        feed = {name: array[rows] for name, array in self.arrays.items()}
+        if self.unpadded and (real := real_tokens(feed)) is not None:
+            length = max(int(np.flatnonzero(real.any(0))[-1]) + 1, 2)  # an axis of 1 would broadcast or be squeezed
+            return {name: x[:, :length].copy() if x.shape[:2] == real.shape else x for name, x in feed.items()}
+        return feed
+
+    @property
+    def real_share(self) -> float:
+        """Of the tokens of the first feeds; 1 where there is no attention mask."""
+        masks = (real_tokens(feed) for feed in replace(self, unpadded=False).split(64)[0])
+        return float(np.mean([1.0 if mask is None else mask.mean() for mask in masks]))
 
     @property
     def first(self) -> Feed:

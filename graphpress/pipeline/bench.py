@@ -27,7 +27,9 @@ FITTING_PASSES = 4  # what such a build costs, in passes of the original over it
 class Bench:
     def __init__(self, work: Workload, profile: Profile, fitting: Samples, progress: Progress) -> None:
         self.work, self.profile, self._progress = work, profile, progress
-        count = progress.clock.affordable(FITTING_TIME, FITTING_PASSES * work.feed_seconds, len(fitting), 16)
+        count = progress.clock.affordable(
+            FITTING_TIME, FITTING_PASSES * work.calibration_feed_seconds, len(fitting), 16
+        )
         self._fitting = fitting.split(count)[0]
         self._folder = tempfile.TemporaryDirectory(prefix="graphpress-")  # refitted models, which are slow to make
         self._built: dict[bytes, Path] = {}

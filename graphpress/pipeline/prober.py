@@ -27,7 +27,9 @@ class Prober:
 
     def feeds_for(self, probes: int, time_share: float) -> int:
         wanted = min(len(self._samples), max(MIN_FEEDS, int(PROBE_MACS / (probes * self._macs + 1))))
-        return self._progress.clock.affordable(time_share, 0.7 * probes * self._work.feed_seconds, wanted, 2)
+        return self._progress.clock.affordable(
+            time_share, 0.7 * probes * self._work.calibration_feed_seconds, wanted, 2
+        )
 
     def originals(self, feeds: int) -> list[Answer]:
         if len(self._originals) < feeds:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from graphpress.compress.approximation import Approximation
 from graphpress.compress.filter_sampling import FilterSampling
-from graphpress.compress.low_rank import LowRank
+from graphpress.compress.low_rank import LowRank, errors_by_rank
 from graphpress.compress.perforation import Perforation
 from graphpress.compress.regression import squared_error
 from graphpress.compress.restructure import Restructuring, site_of
@@ -36,15 +35,6 @@ PERFORATION_FEEDS = 4
 FASTER = 0.97  # a smaller gain is within the noise of one layer's timing
 
 
-@dataclass(frozen=True)
-class Sketch:
-    """An approximation of one layer, from statistics alone."""
-
-    weights: list[Array]
-    bias: Array | None
-    error: float  # squared, of the layer's output
-
-
 def add_approximations(
     work: Workload, profile: Profile, findings: Findings, offers: Offers, progress: Progress
 ) -> Profile:
@@ -54,14 +44,11 @@ def add_approximations(
     costs = _measure_costs(work, profile, offers, wanted, progress)
     menus = {i: list(dict.fromkeys(s.approximation for s in some if s.approximation)) for i, some in costs.items()}
 
-    def sketch_all(index: int) -> dict[Approximation, float]:
-        return {
-            item: sketch.error
-            for item, sketch in sketches(work, findings, index, menus[index], outputs.get(index)).items()
-        }
+    def errors_of(index: int) -> dict[Approximation, float]:
+        return _errors(work, findings, index, menus[index], outputs.get(index))
 
     with progress.stage("approximations", len(menus), "layers") as bar:
-        errors = dict(zip(menus, counted(parallel_map(sketch_all, menus, 4), bar), strict=True))
+        errors = dict(zip(menus, counted(parallel_map(errors_of, menus, 4), bar), strict=True))
     # One probe per layer and technique, at its middle variant, gives the loss per unit of error for all of them.
     probed = {}
     for index, menu in menus.items():
@@ -122,11 +109,13 @@ def _wanted(
         return [item] if (item := offers.layers[index].approximation) else []
     site, moments = site_of(work.network, work.layers[index], work.facts), findings.moments[index]
     found: list[Approximation] = []
-    if "low-rank" in offers.techniques and moments.has_matrix:
+    if not moments.has_matrix:
+        return found
+    if "low-rank" in offers.techniques:
         found += LowRank.offers(site)
     if "perforation" in offers.techniques and outputs is not None:
         found += Perforation.offers(site, outputs)
-    if "sampling" in offers.techniques and moments.has_matrix:
+    if "sampling" in offers.techniques:
         found += FilterSampling.offers(
             site, (matrix_of(work, index).square().sum(1) * moments.diagonal(site.has_bias))[0]
         )
@@ -147,7 +136,7 @@ def _measure_costs(
     """Bytes and milliseconds. One mock-up holds the n-th approximation of every layer, so few models are timed."""
     costs: dict[int, dict[Setting, tuple[int, float]]] = defaultdict(dict)
     slots = list(itertools.zip_longest(*wanted.values()))
-    seconds = min(0.7, 0.003 * progress.clock.left_s)
+    seconds = min(0.7, 0.003 * progress.clock.left_s, 0.03 * work.stopwatch.original_ms)
     with progress.stage("latency", len(slots), "models", "approximations' costs") as bar:
         for slot in counted(slots, bar):
             items = {index: item for index, item in zip(wanted, slot, strict=True) if item}
@@ -161,40 +150,38 @@ def _measure_costs(
                     able = [i for i in range(len(work.layers)) if i not in items or items[i].int8]
                     settings = {i: timed_setting(work.layers[i], timed) for i in able if timed.compute != "float"}
                     times[timed] = mockup.layer_ms(settings, seconds)
-                sizes = mockup.layer_bytes(chosen)
+                chosen = {i: s for i, s in chosen.items() if _pays(profile, offers, i, s, times[timed][i])}
+                sizes = mockup.layer_bytes(chosen) if chosen else {}
                 for index, setting in chosen.items():
-                    if index in offers.layers or _pays(work, profile, offers, index, setting, times[timed][index]):
-                        costs[index][setting] = sizes[index], times[timed][index]
+                    costs[index][setting] = sizes[index], times[timed][index]
     return costs
 
 
-def _pays(work: Workload, profile: Profile, offers: Offers, index: int, setting: Setting, ms: float) -> bool:
+def _pays(profile: Profile, offers: Offers, index: int, setting: Setting, ms: float) -> bool:
     """Perforation and sampling exist to save time; where time counts, a variant that does not is left out."""
     assert setting.approximation
-    if not offers.timed or setting.approximation.technique == "low-rank":
+    if index in offers.layers or not offers.timed or setting.approximation.technique == "low-rank":
         return True
     return ms < FASTER * profile.graph.nodes[index].options[0].costs["latency_ms"]
 
 
-def sketches(
-    work: Workload, findings: Findings, index: int, items: list[Approximation], outputs: Array | None = None
-) -> dict[Approximation, Sketch]:
-    layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
-    site = site_of(work.network, layer, work.facts)
-    covariance, found = moments.matrix(site.has_bias), dict[Approximation, Sketch]()
-    for item in items:
+def _errors(
+    work: Workload, findings: Findings, index: int, items: list[Approximation], outputs: Array | None
+) -> dict[Approximation, float]:
+    """Squared, of the layer's output."""
+    site, moments = site_of(work.network, work.layers[index], work.facts), findings.moments[index]
+    weight, covariance = matrix_of(work, index), moments.matrix(site.has_bias)
+    by_rank = errors_by_rank(weight, covariance) if any(isinstance(item, LowRank) for item in items) else torch.empty(0)
+
+    def error(item: Approximation) -> float:
         if isinstance(item, Perforation):
-            found[item] = Sketch(
-                [work.network.constants[layer.weight]], None, 0.0 if outputs is None else item.error(outputs)
-            )
-            continue
-        assert covariance is not None
-        parts, whole = item.sketch(site, weight, covariance, moments.rows)
-        weights = [layer.from_matrix(part.numpy(), shape) for part, shape in zip(parts, item.shapes(site), strict=True)]
-        found[item] = Sketch(
-            weights, shifted_bias(work, findings, index, weight - whole), squared_error(weight - whole, covariance)
-        )
-    return found
+            assert outputs is not None
+            return item.error(outputs)
+        if isinstance(item, LowRank):
+            return float(by_rank[item.rank])
+        return squared_error(weight - item.sketch(site, weight, covariance, moments.rows)[1], covariance)
+
+    return {item: error(item) for item in items}
 
 
 def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -> Array | None:
@@ -205,11 +192,12 @@ def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -
 
 def approximation_probe(work: Workload, findings: Findings, index: int, item: Approximation) -> Probe:
     def piece(span: range) -> Network:
-        sketch, editing = (
-            sketches(work, findings, index, [item])[item],
-            Restructuring(work.network, work.layers, work.facts),
-        )
-        editing.install(index, sketch.weights, sketch.bias, item)
+        layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
+        editing = Restructuring(work.network, work.layers, work.facts)
+        site = editing.site(index)
+        parts, whole = item.sketch(site, weight, moments.matrix(site.has_bias), moments.rows)
+        weights = [layer.from_matrix(part.numpy(), shape) for part, shape in zip(parts, item.shapes(site), strict=True)]
+        editing.install(index, weights, shifted_bias(work, findings, index, weight - whole), item)
         return editing.piece(span)
 
     return Probe((index, item), work.layers[index].all_positions, piece)

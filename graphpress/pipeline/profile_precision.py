@@ -13,7 +13,7 @@ from graphpress.compress.settings import Setting, computes_of
 from graphpress.compress.variants import Variants, make_variants
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
-from graphpress.measure.macs import UNCOUNTED_OPS, macs_by_layer
+from graphpress.measure.macs import UNCOUNTED_OPS, count_macs, macs_by_layer
 from graphpress.measure.runtime import open_session
 from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
 from graphpress.measure.statistics import Statistics, gather_statistics
@@ -30,6 +30,7 @@ from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 
 MAX_CALIBRATION_FEEDS = 1024
+STATISTICS_FEEDS, STATISTICS_MACS = 352, 5e11  # this many feeds without padding, or more if this much work allows
 ANCHOR_MACS, MIN_ANCHOR_FEEDS = 2e11, 96
 ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
 ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
@@ -52,7 +53,9 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
     spare = min(probing.MAX_FEEDS, max(probing.MIN_FEEDS, len(calibration) - 512))
     aside, rest = calibration.split(spare)
     fitting = (rest if len(rest) >= 3 * spare else calibration).split(MAX_CALIBRATION_FEEDS)[0]
-    some = fitting.split(clock.affordable(0.15, 2 * work.feed_seconds, len(fitting), 16))[0]
+    total_macs = count_macs(work.original, work.stopwatch.feed)
+    wanted = int(min(len(fitting), max(STATISTICS_FEEDS / fitting.real_share, STATISTICS_MACS / (total_macs + 1))))
+    some = fitting.split(clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, 16))[0]
     with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
         statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some))
     builder = Builder(work.network, work.layers, flow, _round(work, statistics, progress), statistics.grids)
@@ -65,11 +68,11 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
     if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
         progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
 
-    original = {"bytes": work.size_bytes, "latency_ms": work.stopwatch.original_ms, "macs": sum(macs.values())}
-    prober, probes = Prober(work, aside, original["macs"], progress), rounding_probes(builder)
+    original = {"bytes": work.size_bytes, "latency_ms": work.stopwatch.original_ms, "macs": total_macs}
+    prober, probes = Prober(work, aside, total_macs, progress), rounding_probes(builder)
     feeds = prober.feeds_for(len(probes), 0.25)
     losses = prober.losses(probes, feeds, "sensitivity")
-    prober.scale = _anchor(work, builder, sensitivities(builder, losses), original["macs"], progress)
+    prober.scale = _anchor(work, builder, sensitivities(builder, losses), total_macs, progress)
     found = sensitivities(builder, {key: prober.scale * loss for key, loss in losses.items()})
 
     sizes, fixed_bytes = _option_bytes(builder)

@@ -105,7 +105,6 @@ def _columns(work: Workload, width: Width, index: int) -> torch.Tensor:
 def _reader(work: Workload, findings: Findings, width: Width, index: int) -> Reader:
     moments, columns = findings.moments[index], _columns(work, width, index)
     covariance = moments.matrix(centred=work.layers[index].bias is not None)
-    assert covariance is not None
     inverse = torch.cholesky_inverse(damped_factor(covariance, usual_ridge(covariance.shape[1], moments.rows)))
     weight = matrix_of(work, index).index_select(2, columns) * (findings.sensitivities[index].per_error + 1e-30) ** 0.5
     return Reader(weight, inverse.index_select(1, columns).index_select(2, columns), len(columns) // len(width.units))
@@ -129,7 +128,6 @@ def width_probe(work: Workload, findings: Findings, ranking: Ranking, count: int
             layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
             kept = torch.from_numpy(np.flatnonzero(~np.isin(_column_units(work, index), ranking.removed(count))))
             covariance = moments.matrix(centred=layer.bias is not None)
-            assert covariance is not None
             masked = torch.zeros_like(weight).index_copy(2, kept, rebuilt(weight, covariance, kept, moments.rows))
             shaped = layer.from_matrix(masked.numpy(), editing.weight(index).shape)
             editing.install(index, [shaped], shifted_bias(work, findings, index, weight - masked))
@@ -190,7 +188,10 @@ def _latency_shares(
     two_sided = any(node.inputs and node.outputs for node in nodes)
     kinds = {work.layers[index].kind for index, node in enumerate(nodes) if node.inputs or node.outputs}
     kernels = [Setting(32), *TIMED[: 2 if "dense" in kinds else 1]]
-    patterns, seconds = TIMED_SHARES[: 4 if two_sided else 2], min(0.7, 0.004 * progress.clock.left_s)
+    patterns, seconds = (
+        TIMED_SHARES[: 4 if two_sided else 2],
+        min(0.7, 0.004 * progress.clock.left_s, 0.05 * work.stopwatch.original_ms),
+    )
     rows: dict[tuple[int, str], list[list[float]]] = {}
     with progress.stage("latency", len(patterns) * len(kernels), "models", "pruning's costs") as bar:
         for pattern in patterns:

@@ -24,18 +24,17 @@ def make_profile(request: Request, work: Workload, progress: Progress) -> tuple[
     offers = make_offers(request, work)  # first, so that a mistyped pin costs no time
     profile, findings = profile_precision(work, progress)
     if request.techniques is None and _needs_structure(request, profile.graph):
-        saves_work = request.budgets.keys() & {"latency_ms", "macs"} or (not request.budgets and offers.timed)
-        offers = replace(
-            offers, techniques=frozenset(TECHNIQUES) - (set() if saves_work else {"perforation", "sampling"})
-        )
+        saves_work = offers.timed or "macs" in request.budgets
+        techniques = frozenset(TECHNIQUES) - (set() if saves_work else {"perforation", "sampling"})
+        offers = replace(offers, techniques=techniques, timed=True)  # unasked, no MAC is saved at the price of time
     if any(map(offers.wants, ("low-rank", "perforation", "sampling"))):
         profile = add_approximations(work, profile, findings, offers, progress)
     if offers.wants("pruning"):
         profile = add_widths(work, profile, findings, offers, progress)
     if request.predictor != "p1":
         findings.moments.clear()  # hundreds of megabytes that only further probes would need
-    techniques = [name for name in TECHNIQUES if offers.wants(name)]
-    source = {"model": request.input.name, "techniques": techniques, **profile.graph.provenance}
+    used = [name for name in TECHNIQUES if offers.wants(name)]
+    source = {"model": request.input.name, "techniques": used, **profile.graph.provenance}
     return offers.apply(replace(profile, graph=replace(profile.graph, provenance=source))), findings
 
 

@@ -33,7 +33,8 @@ from graphpress.util.arrays import Array
 from graphpress.util.parallel import cores, parallel_map, torch_threads
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
-GRID_FEEDS = 128
+GRID_FEEDS = 64
+THREADED_FLOPS = 4e9
 MOST_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
 
 
@@ -138,7 +139,8 @@ class _Fitting:
 
         x, y = self._samples(index)
         prior = torch.from_numpy(np.array(layer.matrix(self.editing.weight(index)), order="C"))
-        with torch_threads(cores()):  # one layer at a time, so here torch gets the cores
+        # One layer at a time, so torch gets the cores, where the products are large enough to pay for its threads.
+        with torch_threads(cores() if x.numel() * site.inputs > THREADED_FLOPS else 1):
             inputs = Regression(x)
             if item:
                 item.fit(site, inputs, y, prior, keep)
@@ -157,5 +159,6 @@ def _round(
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))
     finest = replace(seen, scale=seen.scale / MOST_CLIPPING)
-    variants = make_variants(layer, weight, offsets, inputs.moments, finest, widths=[bits])
+    with torch_threads(1):  # many small steps
+        variants = make_variants(layer, weight, offsets, inputs.moments, finest, widths=[bits])
     return variants.restored(bits, layer.axis), variants.by_bits[bits].bias, variants

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -71,7 +71,7 @@ class Workload:
     @cached_property
     def coupling(self) -> Coupling:
         """It is checked on two samples at once where the model allows, as a batch of one hides mistakes in shapes."""
-        feeds = list(self.calibration.samples.split(2)[0])
+        feeds = list(replace(self.calibration.samples, unpadded=False).split(2)[0])
         feed = {name: np.concatenate([item[name] for item in feeds]) for name in feeds[0]}
         try:
             with self.calibration.blamed():
@@ -84,6 +84,12 @@ class Workload:
     def feed_seconds(self) -> float:
         """What one more feed adds to a pass of the original over many."""
         return _feed_seconds(self.stopwatch)
+
+    @cached_property
+    def calibration_feed_seconds(self) -> float:
+        """Shorter feeds save their share of the arithmetic, but not the time to read the weights."""
+        samples = self.calibration.samples
+        return self.feed_seconds * (0.3 + 0.7 * samples.real_share if samples.unpadded else 1)
 
 
 def _feed_seconds(stopwatch: Stopwatch) -> float:
@@ -116,6 +122,7 @@ def load_workload(request: Request, progress: Progress) -> Workload:
     metric = choose_metric(network.outputs, answers, validation.samples.row_labels)
     _check_labels(metric, answers[0], [split for split in (validation, test) if split], progress)
     _check_simplified(network, session, validation, metric, answers[0])
+    calibration = _unpadded(calibration, session, metric)
     if len(validation.samples.rows) < FEW_SAMPLES:
         progress.warn(f"Validation has only {len(validation.samples.rows)} samples, so its figures are rough.")
     return Workload(
@@ -160,6 +167,19 @@ def _read_splits(request: Request, network: Network) -> tuple[Split, Split, Spli
         raise InputError(f"{request.data} holds too few samples to set some aside. Save a few hundred, or give --val.")
     aside, rest = calibration.samples.split(max(1, round(VALIDATION_SHARE * len(calibration.samples))))
     return Split(request.data, rest), Split(request.data, aside), test
+
+
+def _unpadded(split: Split, session: Session, metric: Metric) -> Split:
+    """Padding takes time and teaches nothing, so calibration drops it if the model then gives the same answers."""
+    short = Split(split.path, replace(split.samples, unpadded=True))
+    if split.samples.real_share > 0.9:
+        return split
+    try:
+        with split.blamed():
+            pairs = zip(*(answers_of(session, some.first(8).samples) for some in (split, short)), strict=True)
+    except InputError:
+        return split
+    return short if max(metric.loss(*pair) for pair in pairs) < 1e-7 else split
 
 
 def _check_labels(metric: Metric, answer: Answer, splits: list[Split], progress: Progress) -> None:

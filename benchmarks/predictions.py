@@ -1,0 +1,75 @@
+"""Predicted beside measured latency and loss, over different plans at one budget. Run it on an idle machine.
+
+    python benchmarks/predictions.py --input model.onnx --data calib.npz --max-macs 0.5 [--plans 20] [train's flags]
+
+The plans are the cheapest ones under randomly distorted losses, from slightly to wildly, so they all spend the budget
+and differ in how well. The predictions are the profile's own: no measured plan has corrected them.
+"""
+
+import argparse
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from graphpress.cli.flags import make_parser, make_request
+from graphpress.envs.compression import CompressionEnv
+from graphpress.graph.budgets import resolve
+from graphpress.graph.graph import Costs, Graph
+from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.pipeline.bench import Bench
+from graphpress.pipeline.profiling import make_profile
+from graphpress.pipeline.workload import load_workload
+from graphpress.util.arrays import Array
+from graphpress.util.clock import Clock
+from graphpress.util.parallel import single_threaded_torch
+from graphpress.util.progress import Progress
+from graphpress.util.text import aligned
+
+MOST_DISTORTION = 2.5  # standard deviation of the logarithm of a node's factor
+
+
+def distorted_plan(graph: Graph, budgets: Costs, spread: float, rng: np.random.Generator) -> Array:
+    factors = np.exp(rng.normal(0, spread, len(graph.nodes)))
+    nodes = (
+        replace(node, options=tuple(replace(option, loss=option.loss * factor) for option in node.options))
+        for node, factor in zip(graph.nodes, factors, strict=True)
+    )
+    env = CompressionEnv(Tables(replace(graph, nodes=tuple(nodes))), budgets)
+    episodes = env.reset(1)
+    for _ in env.order:
+        seen = episodes.observe()
+        episodes.step(np.where(seen.mask, seen.loss + seen.costs.sum(2), np.inf).argmin(1))
+    return episodes.plans()[0]
+
+
+def main() -> None:
+    own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    own.add_argument("--plans", type=int, default=20)
+    options, words = own.parse_known_args()
+    request = make_request(make_parser("train", "predictions.py").parse_args(words), "")
+    progress, rng = Progress(Clock(request.time_limit_s), request.quiet), np.random.default_rng(request.search.seed)
+    work = load_workload(request, progress)
+    profile, findings = make_profile(request, work, progress)
+    tables, budgets = Tables(profile.graph), resolve(request.budgets, profile.graph.original)
+    rows = []
+    with closing(Bench(work, profile, findings.fitting, progress)) as bench:
+        for spread in np.linspace(0, MOST_DISTORTION, options.plans):
+            for _ in range(10):
+                if (plan := distorted_plan(profile.graph, budgets, spread, rng)).tobytes() not in bench.measured:
+                    totals, real = tables.totals(plan), bench.measure(plan, "measure")
+                    rows.append(
+                        [totals[LOSS], real.quality.loss.value, totals[COLUMNS["latency_ms"]], real.costs["latency_ms"]]
+                    )
+                    break
+    header = ["predicted loss", "measured loss", "predicted ms", "measured ms"]
+    print(aligned([header, *([f"{value:.4g}" for value in row] for row in rows)]))
+    predicted_loss, loss, predicted_ms, ms = np.array(rows).T
+    print(f"{len(rows)} plans. Loss: rank correlation {spearmanr(predicted_loss, loss).statistic:.2f}.", end=" ")
+    print(f"Latency: median error {100 * np.median(np.abs(predicted_ms / ms - 1)):.1f}%.")
+
+
+if __name__ == "__main__":
+    with single_threaded_torch():
+        main()
