@@ -12,7 +12,7 @@ from graphpress.cli.main import main
 from graphpress.graph.json_form import graph_text, read_graph
 
 ROOT = Path(__file__).parent.parent
-QUICK = ["--epochs", "120", "--time-limit", "60"]
+QUICK = ["--epochs", "120"]
 
 
 def run(command, out, *flags):

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from graphpress.util.arrays import Array
+from graphpress.util.parallel import parallel_map
 
 MAX_INPUTS = 12_288  # a covariance of this width takes 600 MB; wider layers keep only its diagonal
-PANEL = 512  # columns per panel of the symmetric product, of which only the lower half is computed
+PANEL = 384  # columns per panel of the symmetric product, of which only the lower half is computed
 
 
 class Moments:
@@ -19,7 +20,7 @@ class Moments:
         self._sum, self._squares = torch.zeros(groups, inputs), torch.zeros(groups, inputs)
         self._products = torch.zeros(groups, inputs, inputs) if inputs <= MAX_INPUTS else None
 
-    def add(self, vectors: Array) -> None:
+    def add(self, vectors: Array, workers: int = 1) -> None:
         """vectors: (rows, groups, inputs), finite; they are overwritten."""
         if not len(vectors):
             return
@@ -33,9 +34,13 @@ class Moments:
         if self._products is None:
             self._squares += x.square().sum(1)
             return
-        for start in range(0, x.shape[2], PANEL):
+        products = self._products
+
+        def add_panel(start: int) -> None:
             stop = start + PANEL
-            self._products[:, start:stop, :stop].baddbmm_(x[:, :, start:stop].mT, x[:, :, :stop])
+            products[:, start:stop, :stop].baddbmm_(x[:, :, start:stop].mT, x[:, :, :stop])
+
+        list(parallel_map(add_panel, reversed(range(0, x.shape[2], PANEL)), workers))
         self._squares = self._products.diagonal(dim1=1, dim2=2).clone()
 
     @property

@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from graphpress.compress.moments import Moments
+from graphpress.compress.moments import PANEL, Moments
+from graphpress.util.parallel import MAX_WORKERS, parallel_map
 
 RIDGES = (1e-4, 3e-3, 0.05, 0.5, 10.0)
 AMPLE_ROWS = 4  # rows per input from which the ridge hardly matters
@@ -46,7 +47,7 @@ class Regression:
         """x: (rows, groups, inputs)."""
         self.x, self.moments = x, Moments(*x.shape[1:])
         for part in torch.split(x, 4096):
-            self.moments.add(part.numpy().copy())
+            self.moments.add(part.numpy().copy(), MAX_WORKERS)
 
     def outputs(self, weight: Tensor) -> Tensor:
         return (self.x.transpose(0, 1) @ weight.mT).transpose(0, 1)
@@ -59,7 +60,11 @@ class Regression:
         if self.moments.has_matrix:
             covariance = self.moments.matrix(centred=with_bias)
             x, y = self.x.transpose(0, 1), (y - y_mean).transpose(0, 1)
-            slope = x.mT @ y / rows - covariance @ prior.mT
+
+            def slope_of(start: int) -> Tensor:
+                return x[..., start : start + PANEL].mT @ y / rows - covariance[:, start : start + PANEL] @ prior.mT
+
+            slope = torch.cat(list(parallel_map(slope_of, range(0, inputs, PANEL))), 1)
             ridge = usual_ridge(inputs, rows)
             if rows < AMPLE_ROWS * inputs:
                 held = x[:, ::HELD_OUT] - x_mean[:, None]

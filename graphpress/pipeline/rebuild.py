@@ -30,11 +30,10 @@ from graphpress.network.samples import Samples
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.workload import Workload
 from graphpress.util.arrays import Array
-from graphpress.util.parallel import cores, parallel_map, torch_threads
+from graphpress.util.parallel import parallel_map
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
 GRID_FEEDS = 64
-THREADED_FLOPS = 4e9
 MOST_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
 
 
@@ -139,13 +138,11 @@ class _Fitting:
 
         x, y = self._samples(index)
         prior = torch.from_numpy(np.array(layer.matrix(self.editing.weight(index)), order="C"))
-        # One layer at a time, so torch gets the cores, where the products are large enough to pay for its threads.
-        with torch_threads(cores() if x.numel() * site.inputs > THREADED_FLOPS else 1):
-            inputs = Regression(x)
-            if item:
-                item.fit(site, inputs, y, prior, keep)
-            else:
-                keep(inputs, *inputs.solve(y, prior, site.has_bias))
+        inputs = Regression(x)
+        if item:
+            item.fit(site, inputs, y, prior, keep)
+        else:
+            keep(inputs, *inputs.solve(y, prior, site.has_bias))
         names = self.editing.install(index, [weight for weight, _, _ in parts], parts[-1][1], item)
         return {name: variants for name, (_, _, variants) in zip(names, parts, strict=True)}
 
@@ -159,6 +156,5 @@ def _round(
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))
     finest = replace(seen, scale=seen.scale / MOST_CLIPPING)
-    with torch_threads(1):  # many small steps
-        variants = make_variants(layer, weight, offsets, inputs.moments, finest, widths=[bits])
+    variants = make_variants(layer, weight, offsets, inputs.moments, finest, widths=[bits])
     return variants.restored(bits, layer.axis), variants.by_bits[bits].bias, variants

@@ -1,6 +1,7 @@
 """Work is spread over the cores by sample and by layer, with one thread each inside ONNX Runtime and torch.
 
-That scales better than their own threads and does not collapse on a busy machine.
+That scales better than their own threads, does not collapse on a busy machine, and gives the same numbers on
+any number of cores.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -27,6 +28,9 @@ def parallel_map(
 ) -> Iterator[Result]:
     """Results in order, from up to `most` workers. Items are drawn as they are needed."""
     workers = min(cores(), most)
+    if workers == 1:
+        yield from map(function, items)
+        return
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
@@ -41,16 +45,12 @@ def parallel_map(
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
+def single_threaded_torch() -> Iterator[None]:
     import torch
 
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(1)
     try:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def single_threaded_torch() -> AbstractContextManager[None]:
-    return torch_threads(1)
