@@ -6,8 +6,11 @@ the cache and pay for layout changes that a network does not. Weights are unpack
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +19,12 @@ from graphpress.compress.settings import Setting, computes_of
 from graphpress.measure.attribution import Tagged
 from graphpress.measure.runtime import trace_kernels
 from graphpress.measure.timing import Stopwatch
+from graphpress.network.facts import Facts
+from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
+from graphpress.network.network import Network
 
+Key = TypeVar("Key")
 TIMED = (Setting(4, "static"), Setting(4, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))
 CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
 WARM_UP, MIN_RUNS, MAX_RUNS = 2, 3, 15
@@ -30,11 +37,30 @@ def kernel_of(layer: Layer, setting: Setting) -> str:
     return "rows" if layer.kind == "table" and setting.bits <= 8 else "float"
 
 
+def find_twins(network: Network, layers: list[Layer], flow: Flow, facts: Facts) -> list[int]:
+    """For each layer, the first one whose nodes do the same work on the same shapes."""
+    work: list[list[object]] = [[layer.kind] for layer in layers]
+    for node, owner in zip(network.nodes, flow.owners, strict=True):
+        if owner is not None and node.output[0] not in facts.values:  # computed shapes take no time
+            work[owner].append((node.op_type, *(facts.shapes.get(name) for name in (*node.input, *node.output))))
+    firsts: dict[object, int] = {}
+    return [firsts.setdefault(tuple(items), index) for index, items in enumerate(work)]
+
+
+def pooled(times: Mapping[tuple[int, Key], float], twins: list[int]) -> dict[tuple[int, Key], float]:
+    """Twins share the median of their times. A search would otherwise favour the layers that had a lucky timing."""
+    groups: dict[tuple[int, Key], list[float]] = defaultdict(list)
+    for (index, key), ms in times.items():
+        groups[twins[index], key].append(ms)
+    return {(index, key): float(np.median(groups[twins[index], key])) for index, key in times}
+
+
 @dataclass
 class Latencies:
     by_kernel: dict[tuple[int, str], float] = field(default_factory=dict)  # ms, per layer and kernel
     fixed_ms: float = 0.0  # of the nodes ahead of all layers
     conversion_ms: dict[tuple[int, int], float] = field(default_factory=dict)  # per edge
+    twins: list[int] = field(default_factory=list)
 
 
 class LatencyProfiler:
@@ -44,15 +70,17 @@ class LatencyProfiler:
         self._converting_ms: list[float] = []  # per timed model
         self.latencies = Latencies()
 
-    def run(self, elements: dict[str, int], tick: Callable[[], object]) -> Latencies:
-        """`elements` is the size of each tensor on an edge. `tick` is called after each of STEPS steps."""
+    def run(self, facts: Facts, tick: Callable[[], object]) -> Latencies:
+        """`tick` is called after each of STEPS steps."""
         layers = self._builder.layers
         self._time_kernels({index: self._builder.settings_of(index)[0] for index in range(len(layers))})
         tick()
         for wanted in TIMED:
             self._time_kernels({index: timed_setting(layer, wanted) for index, layer in enumerate(layers)})
             tick()
-        self._time_conversions(elements)
+        self.latencies.twins = find_twins(self._builder.network, layers, self._builder.flow, facts)
+        self.latencies.by_kernel = pooled(self.latencies.by_kernel, self.latencies.twins)
+        self._time_conversions(facts)
         tick()
         return self.latencies
 
@@ -73,11 +101,11 @@ class LatencyProfiler:
         for key in keys:
             known.setdefault(key, scale * by_owner[key[0]])
 
-    def _time_conversions(self, elements: dict[str, int]) -> None:
+    def _time_conversions(self, facts: Facts) -> None:
         """Every other convolution runs in int8; the extra time is spread over the tensors converted."""
         layers, edges, found = self._builder.layers, self._builder.flow.edges, self.latencies
         int8 = set([index for index, layer in enumerate(layers) if layer.kind == "conv"][::2])
-        sizes = {edge: sum(elements[name] for name in names) for edge, names in edges.items()}
+        sizes = {edge: sum(math.prod(facts.shapes[name]) for name in names) for edge, names in edges.items()}
         if not any(sizes.values()):
             return
         if not any(size for (a, b), size in sizes.items() if (a in int8) != (b in int8)):

@@ -29,7 +29,6 @@ HISTOGRAM_VALUES = 2**21  # per tensor, over all samples
 class Statistics:
     moments: dict[int, Moments]  # per conv or dense layer
     grids: dict[str, Grid]  # per tensor that an int8 region quantises
-    elements: dict[str, int]  # the size of each of those tensors
 
 
 def rows_wanted(inputs: int) -> int:
@@ -45,9 +44,8 @@ def gather_statistics(
     shapes = {index: network.constants[layer.weight].shape for index, layer in watched.items()}
     inputs = {index: math.prod(shapes[index]) // shapes[index][layer.axis] for index, layer in watched.items()}
     gridded = flow.gridded(network)
-    crossing = [name for names in flow.edges.values() for name in sorted(names)]
-    names = list(dict.fromkeys([*(node.input[0] for node in nodes.values()), *gridded, *crossing]))
-    statistics = Statistics({index: Moments(layer.groups, inputs[index]) for index, layer in watched.items()}, {}, {})
+    names = list(dict.fromkeys([*(node.input[0] for node in nodes.values()), *gridded]))
+    statistics = Statistics({index: Moments(layer.groups, inputs[index]) for index, layer in watched.items()}, {})
     if not names:
         return statistics
     session = open_session(network.to_model(outputs=names).SerializeToString())
@@ -59,7 +57,6 @@ def gather_statistics(
         for index, layer in watched.items():
             node, rows = nodes[index], -(-rows_wanted(inputs[index]) // count)
             vectors[index], _ = input_vectors(layer, node, shapes[index][2:], tensors[node.input[0]], real, rows, rng)
-        statistics.elements.update((name, tensor.size) for name, tensor in tensors.items())
         for name in gridded:
             vectors[name] = _some_values(tensors[name], HISTOGRAM_VALUES // count, rng)
         return vectors

@@ -17,7 +17,7 @@ from graphpress.compress.regression import squared_error
 from graphpress.compress.restructure import Restructuring, site_of
 from graphpress.compress.settings import Setting, computes_of
 from graphpress.graph.graph import Option
-from graphpress.measure.latency import timed_setting
+from graphpress.measure.latency import pooled, timed_setting
 from graphpress.measure.probes import Probe
 from graphpress.measure.runtime import open_session
 from graphpress.network.network import Network
@@ -41,7 +41,7 @@ def add_approximations(
     with progress.clock.stage("approximations"):
         outputs = _conv_outputs(work, findings) if offers.wants("perforation") else {}
         wanted = {index: _wanted(work, findings, offers, index, outputs.get(index)) for index in findings.moments}
-    costs = _measure_costs(work, profile, offers, wanted, progress)
+    costs = _measure_costs(work, profile, offers, wanted, findings.latencies.twins, progress)
     menus = {i: list(dict.fromkeys(s.approximation for s in some if s.approximation)) for i, some in costs.items()}
 
     def errors_of(index: int) -> dict[Approximation, float]:
@@ -131,10 +131,15 @@ def _settings(work: Workload, offers: Offers, index: int, item: Approximation) -
 
 
 def _measure_costs(
-    work: Workload, profile: Profile, offers: Offers, wanted: dict[int, list[Approximation]], progress: Progress
+    work: Workload,
+    profile: Profile,
+    offers: Offers,
+    wanted: dict[int, list[Approximation]],
+    twins: list[int],
+    progress: Progress,
 ) -> dict[int, dict[Setting, tuple[int, float]]]:
     """Bytes and milliseconds. One mock-up holds the n-th approximation of every layer, so few models are timed."""
-    costs: dict[int, dict[Setting, tuple[int, float]]] = defaultdict(dict)
+    sizes, times = dict[tuple[int, Setting], int](), dict[tuple[int, Setting], float]()
     slots = list(itertools.zip_longest(*wanted.values()))
     seconds = min(0.7, 0.003 * progress.clock.left_s, 0.03 * work.stopwatch.original_ms)
     with progress.stage("latency", len(slots), "models", "approximations' costs") as bar:
@@ -142,18 +147,21 @@ def _measure_costs(
             items = {index: item for index, item in zip(wanted, slot, strict=True) if item}
             mockup = Mockup(work, profile.builder, work.network, items)
             menus = {index: _settings(work, offers, index, item) for index, item in items.items()}
-            times: dict[Setting, dict[int, float]] = {}
+            by_kernel: dict[Setting, dict[int, float]] = {}
             for precision in dict.fromkeys(setting.precision for menu in menus.values() for setting in menu):
                 chosen = {i: s for i, menu in menus.items() for s in menu if s.precision == precision}
-                if (timed := Setting(32) if precision.compute == "float" else precision.alike) not in times:
+                if (timed := Setting(32) if precision.compute == "float" else precision.alike) not in by_kernel:
                     # The other layers run in the same domain, or each of these would pay for its own conversions.
                     able = [i for i in range(len(work.layers)) if i not in items or items[i].int8]
                     settings = {i: timed_setting(work.layers[i], timed) for i in able if timed.compute != "float"}
-                    times[timed] = mockup.layer_ms(settings, seconds)
-                chosen = {i: s for i, s in chosen.items() if _pays(profile, offers, i, s, times[timed][i])}
-                sizes = mockup.layer_bytes(chosen) if chosen else {}
-                for index, setting in chosen.items():
-                    costs[index][setting] = sizes[index], times[timed][index]
+                    by_kernel[timed] = mockup.layer_ms(settings, seconds)
+                by_layer = mockup.layer_bytes(chosen)
+                sizes |= {key: by_layer[key[0]] for key in chosen.items()}
+                times |= {key: by_kernel[timed][key[0]] for key in chosen.items()}
+    costs: dict[int, dict[Setting, tuple[int, float]]] = defaultdict(dict)
+    for (index, setting), ms in pooled(times, twins).items():
+        if _pays(profile, offers, index, setting, ms):
+            costs[index][setting] = sizes[index, setting], ms
     return costs
 
 

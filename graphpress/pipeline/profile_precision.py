@@ -64,7 +64,7 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
         macs = macs_by_layer(builder.draft({}), work.stopwatch.feed)
         bar.update()
         profiler = latency.LatencyProfiler(builder, work.stopwatch, min(1.0, 0.01 * clock.left_s))
-        latencies = profiler.run(statistics.elements, bar.update)
+        latencies = profiler.run(work.facts, bar.update)
     if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
         progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
 

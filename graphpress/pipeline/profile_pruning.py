@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -210,7 +211,10 @@ def _latency_shares(
                         for side in (nodes[index].inputs, nodes[index].outputs)
                     )
                     rows.setdefault(key, []).append([i, o, i * o, 1, ms / (findings.latencies.by_kernel[key] or 1)])
-    return {key: _fit_shares(np.array(measured)) for key, measured in rows.items()}
+    twins, shared = findings.latencies.twins, defaultdict[tuple[int, str], list[list[float]]](list)
+    for (index, kernel_name), measured in rows.items():
+        shared[twins[index], kernel_name] += measured
+    return {(index, name): _fit_shares(np.array(shared[twins[index], name])) for index, name in rows}
 
 
 def _fit_shares(rows: Array) -> Array:

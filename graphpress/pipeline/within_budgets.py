@@ -11,6 +11,7 @@ MAX_ROUNDS = 7  # while no plan has met the budgets
 LATENCY_AIM = 0.985  # the search aims under a latency budget, and the last check allows for noise above it
 LATENCY_NOISE = 1.03
 REFITTED_SIZE_AIM = 0.997  # a refit may add or drop a layer's input gains, and a miss would cost a slow build
+FIRST_REFITTED_AIM = 0.95  # pruned latencies are interpolated, and there may be time for only one build
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
 
 
@@ -35,13 +36,16 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Tr
 
 def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
-    if "bytes" in aims and any(node.op == WIDTH for node in rounds.tables.graph.nodes):
+    refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
+    if refits and "bytes" in aims:
         aims["bytes"] *= REFITTED_SIZE_AIM
     while rounds.played < MAX_ROUNDS and rounds.time_for_another:
         known = len(rounds.bench.measured)
-        trials = rounds.play(aims)
+        careful = refits and not rounds.played and "latency_ms" in aims
+        asked = aims | {"latency_ms": aims["latency_ms"] * FIRST_REFITTED_AIM} if careful else aims
+        trials = rounds.play(asked)
         least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)
-        widened = any(trial.aims != aims for trial in trials)
+        widened = any(trial.aims != asked for trial in trials)
         if not trials or (widened and least > HOPELESS):
             return
         if least <= 1 and (
