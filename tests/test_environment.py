@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import all_plans, budgets_around, fits, least_loss, pruning_graph, random_graph
 
 from graphpress.envs.compression import CompressionEnv, NoPlanFits
+from graphpress.envs.gym_face import GymEnv
 from graphpress.graph.graph import COSTS, Graph, Node, Option
 from graphpress.graph.tables import Tables
 
@@ -86,6 +88,34 @@ def test_prices_bound_the_least_loss_from_below(seed):
     tables = Tables(random_graph(seed, 6, edges=False))
     budgets = budgets_around(tables, seed)
     assert CompressionEnv(tables, budgets).prices.level <= least_loss(tables, budgets) + 1e-9
+
+
+@settings(max_examples=20)
+@given(SEEDS, KEYS, st.sampled_from([random_graph, pruning_graph]))
+def test_an_episodes_hints_sum_to_its_reward_but_for_a_constant(seed, keys, make):
+    tables, rng = Tables(make(seed, 6)), np.random.default_rng(seed)
+    env = CompressionEnv(tables, budgets_around(tables, seed, keys))
+    episodes, hints = env.reset(8), 0
+    for _ in env.order:
+        mask = episodes.observe().mask
+        hints += episodes.step((mask * (1 + rng.random(mask.shape))).argmax(1))
+    rewards = env.score(episodes.plans()).reward
+    assert np.ptp(rewards - hints) < 1e-3 * (1 + np.abs(rewards).max())
+
+
+def test_the_gymnasium_face_passes_the_checker_and_pays_the_plans_reward():
+    tables = Tables(pruning_graph(1))
+    env = CompressionEnv(tables, budgets := budgets_around(tables, 1))
+    check_env(face := GymEnv(env), skip_render_check=True)
+    face.reset(seed=0)
+    paid = 0
+    for step in range(len(env.order)):
+        mask = face.action_masks()
+        _, reward, ended, _, info = face.step(0)  # the dearest option, masked or not
+        paid += reward
+        assert (info["action"], ended) == (mask.argmax(), step == len(env.order) - 1)
+    assert fits(tables, info["plan"], budgets)
+    assert paid == pytest.approx(env.score(info["plan"][None]).reward[0])
 
 
 def test_the_dgl_graph_has_the_data_flow_and_finite_features():

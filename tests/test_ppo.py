@@ -8,6 +8,7 @@ from problems import budgets_around, least_loss, random_graph
 
 from graphpress.envs.compression import CompressionEnv
 from graphpress.envs.interface import Observation, Scores
+from graphpress.envs.program import solve
 from graphpress.errors import InputError
 from graphpress.graph.tables import Tables
 from graphpress.models.config import NNMODES, PPOConfig
@@ -15,6 +16,8 @@ from graphpress.models.encoders import Encoder, message_graph
 from graphpress.models.policy import entropy, masked_log_softmax
 from graphpress.models.policy_file import policy_bytes
 from graphpress.models.ppo import PPO, advantages, clipped_loss
+from graphpress.pretraining.families import make_graph
+from graphpress.pretraining.training import random_budgets
 from graphpress.search.driver import run_search
 from graphpress.util.dgl_import import load_dgl
 
@@ -100,6 +103,16 @@ def test_ppo_ends_at_the_optimum_found_by_enumeration(seed):
     budgets = budgets_around(tables, seed)
     env = CompressionEnv(tables, budgets)
     assert run_search(PPO(env, 0, PPOConfig()), env, 1000).loss <= 1.02 * least_loss(tables, budgets)
+
+
+def test_the_shipped_policy_plans_unseen_graphs_well_without_training():
+    ratios = []
+    for seed in range(5000, 5005):
+        tables = Tables(make_graph(seed))
+        env = CompressionEnv(tables, random_budgets(tables, np.random.default_rng(seed)))
+        best = solve(tables, env.limits, 60, env.unit * len(env.order)).plan
+        ratios.append(run_search(PPO(env, 0, PPOConfig()), env, 0).loss / tables.totals(best)[0])
+    assert np.median(ratios) < 1.05
 
 
 def test_a_saved_policy_acts_alike_and_refuses_another_architecture(tmp_path):

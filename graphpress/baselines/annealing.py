@@ -1,4 +1,4 @@
-"""Simulated annealing from the best uniform plan."""
+"""Simulated annealing from the best of the ladder's starts."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import math
 
 import numpy as np
 
+from graphpress.baselines.config import AnnealingConfig
 from graphpress.baselines.ladder import Ladder
 from graphpress.envs.interface import Environment, Scores
 from graphpress.util.arrays import Array
 
 DRAWS = 32  # moves drawn per evaluation; those that break a budget are dropped unscored
-SHORTLIST = 3  # of the allowed moves; the one that leaves least of the budget unspent is scored
 RUNG_SHARE = 0.8  # of changes that move along the first axis
-HEAT = 0.1, 0.003  # first and last temperature, as a share of the mean loss per node
-MOST_CHANGES = 4
 
 
 class Annealing:
-    def __init__(self, env: Environment, seed: int, evaluations: int) -> None:
+    def __init__(self, env: Environment, seed: int, evaluations: int, config: AnnealingConfig) -> None:
+        self._config = config
         self._env, self._ladder, self._rng = env, Ladder(env), np.random.default_rng(seed)
         self._starts = self._ladder.starts()
         self._plan, self._loss = self._starts[0], math.inf
@@ -34,22 +33,25 @@ class Annealing:
 
     def _neighbour(self) -> Array:
         """Move a few nodes one position each: a tight budget lets one go up only if another goes down."""
-        rng, shape = self._rng, (DRAWS, MOST_CHANGES)
+        rng, most = self._rng, self._config.changes
+        shape = DRAWS, most
         points = np.tile(self._ladder.points(self._plan), (DRAWS, 1, 1))
-        moves = rng.choice([-1, 1], shape) * (np.arange(MOST_CHANGES) < rng.integers(1, MOST_CHANGES + 1, (DRAWS, 1)))
+        moves = rng.choice([-1, 1], shape) * (np.arange(most) < rng.integers(1, most + 1, (DRAWS, 1)))
         nodes, axes = rng.integers(len(self._plan), size=shape), (rng.random(shape) > RUNG_SHARE).astype(np.int64)
         np.add.at(points, (np.arange(DRAWS)[:, None], nodes, axes), moves)
         plans = self._ladder.nearest(points)
         usage = self._env.usage(plans)
         fresh = [row for row in np.flatnonzero(usage <= 1) if plans[row].tobytes() not in self._seen]
-        plan: Array = plans[max(fresh[:SHORTLIST], key=usage.item)] if fresh else self._ladder.allowed(points[:1])[0]
+        fresh = fresh[: self._config.shortlist if self._env.spending_pays else 1]
+        plan: Array = plans[max(fresh, key=usage.item)] if fresh else self._ladder.allowed(points[:1])[0]
         return plan
 
     def tell(self, scores: Scores) -> dict[str, float]:
         losses = np.nan_to_num(scores.loss, nan=math.inf, posinf=math.inf)
         self._seen.update(plan.tobytes() for plan in self._asked)
         self._done += len(losses)
-        heat = HEAT[0] * (HEAT[1] / HEAT[0]) ** (self._done / self._evaluations)
+        first, last = self._config.first_heat, self._config.last_heat
+        heat = first * (last / first) ** (self._done / self._evaluations)
         temperature = 0.0 if self._starting or math.isinf(self._loss) else heat * abs(self._loss) / len(self._plan)
         best = int(losses.argmin())
         if losses[best] <= self._loss + temperature * self._rng.exponential():

@@ -8,6 +8,7 @@ from graphpress.envs.interface import Environment
 from graphpress.util.arrays import Array
 
 BISECTIONS = 10
+TILTS = (0, 1, 2, 3, 4, 6)  # rungs between the first node of the order and the last
 RUNG_FIRST = 8  # a missing position is made up for within its rung, not on another
 
 
@@ -43,7 +44,7 @@ class Ladder:
         points = points.copy()
         for axis in (1, 0):  # lower the ranks only if the lowest rungs would not fit otherwise
             span = self.top[:, axis].max() + np.abs(points[..., axis]).max(1) + 1
-            low, high = -span, span if axis == 0 else np.zeros_like(span)
+            low, high = -span, span if axis == 0 and self.env.spending_pays else np.zeros_like(span)
             trial = points.copy()
             trial[..., 0] *= 1 - axis
             for bisection in range(BISECTIONS + 1):
@@ -55,5 +56,10 @@ class Ladder:
         return self.allowed(points)
 
     def starts(self) -> Array:
-        """Where a search may begin: the uniform plans, each made to fit."""
-        return np.unique(self.allowed(self.points(self.env.uniform_plans())), axis=0)
+        """Where a search may begin: the uniform plans made to fit, also with the early (large) nodes lowered."""
+        uniform = self.points(self.env.uniform_plans())
+        ranks = np.unique(uniform[..., 1], axis=0)
+        ranks = ranks[np.unique(np.linspace(0, len(ranks) - 1, len(TILTS)).astype(int))]
+        lateness = np.argsort(self.env.order) / len(self._nodes)
+        tilted = np.array([np.c_[tilt * lateness, rank] for tilt in TILTS for rank in ranks])
+        return np.unique(np.concatenate([self.allowed(uniform), self.levelled(tilted)]), axis=0)

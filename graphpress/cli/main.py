@@ -69,13 +69,20 @@ def _execute(command: str, words: list[str], prog: str) -> None:
 
 def _run(request: Request, clock: Clock) -> None:
     with clock.stage("import"):
-        from graphpress.pipeline.run import run
+        from graphpress.pipeline.run import run, run_many
         from graphpress.report.summary import summary_text
+    if request.search.seeds or request.input.is_dir():
+        _show(printable(run_many(request, clock)))
+        return
     result = run(request, clock)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(summary_text(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    _show(summary_text(result))
     if result["miss"]:
         raise BudgetError(result["miss"])
+
+
+def _show(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _explained(error: Exception) -> GraphpressError:
@@ -86,5 +93,5 @@ def _explained(error: Exception) -> GraphpressError:
     if isinstance(error, MemoryError):
         return GraphpressError("The machine ran out of memory. Give fewer or smaller samples.")
     return GraphpressError(
-        f"graphpress failed ({type(error).__name__}: {first_line(error)}). Please report it, with the output of --debug."
+        f"graphpress failed ({type(error).__name__}: {first_line(error)}). Please report it with the output of --debug."
     )

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphpress.envs.interface import Observation, Scores
+from graphpress.envs.outlook import Outlook
 from graphpress.envs.pricing import Prices, find_prices
+from graphpress.envs.rewards import Reward
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.dgl_form import to_dgl
 from graphpress.graph.graph import COSTS, Costs
@@ -28,17 +30,26 @@ class NoPlanFits(Exception):
 
 
 class CompressionEnv:
-    def __init__(self, tables: Tables, budgets: Costs, predictor: Predictor | None = None) -> None:
-        """A `predictor` scores whole plans in place of the tables' sum; the observations still show the tables."""
-        self.tables, self.predictor = tables, predictor
+    def __init__(
+        self, tables: Tables, budgets: Costs, predictor: Predictor | None = None, reward: Reward | None = None
+    ) -> None:
+        """A `predictor` scores whole plans in place of the tables' sum, and a `reward` weighs that loss against the
+        costs. The observations still show the tables.
+        """
+        self.tables, self.budgets, self.predictor, self.reward = tables, budgets, predictor, reward
+        self.masked, self.spending_pays = reward is None or reward.masks, reward is None
         self.limits = np.array([np.inf, *(max(budgets.get(key, np.inf), 1e-30) for key in COSTS)]) * (1 + ROUNDING)
         self.budgeted = np.flatnonzero(np.isfinite(self.limits))
         self.witnesses = find_witnesses(tables, self.limits)
-        if self.usage(self.witnesses[0]) > 1:
+        if not self.fits(self.witnesses[0]):
             raise NoPlanFits(self.witnesses[0])
         # Large nodes go first, so that small ones are left to use up the budgets exactly.
         shares = np.array([(np.median(table, 0) / self.limits).sum() for table in tables.alone])
         self.order = np.argsort(-shares, kind="stable")
+
+    @property
+    def additive(self) -> bool:
+        return self.predictor is None and self.reward is None
 
     @cached_property
     def prices(self) -> Prices:
@@ -49,6 +60,10 @@ class CompressionEnv:
         """A typical node's loss under these budgets."""
         losses = np.concatenate([table[:, LOSS] for table in self.tables.own])
         return max(self.prices.level, float(losses[losses > 0].min(initial=1.0))) / len(self.order)
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook(self.tables, self.limits, self.prices, self.order, self.unit)
 
     @cached_property
     def room(self) -> Array:
@@ -90,7 +105,10 @@ class CompressionEnv:
         return CompressionEpisodes(self, batch)
 
     def usage(self, plans: Array) -> Array:
-        return usage(self.tables, self.limits, plans)
+        return usage(self.tables, self.limits, plans) * self.masked
+
+    def fits(self, plans: Array) -> Array:
+        return usage(self.tables, self.limits, plans) <= 1 + ROUNDING
 
     def decode(self, preferences: Array) -> Array:
         real = np.arange(preferences.shape[2]) < self.tables.counts[:, None]
@@ -117,8 +135,25 @@ class CompressionEnv:
     def score(self, plans: Array) -> Scores:
         totals = self.tables.totals(plans)
         loss = self.predictor(plans) if self.predictor else totals[:, LOSS]
-        reward = (self.prices.level - loss) / self.unit
-        return Scores(loss, reward, {key: totals[:, COLUMNS[key]] for key in self.tables.graph.costs})
+        figures = {"loss": loss} | {key: totals[:, COLUMNS[key]] for key in self.tables.graph.costs}
+        if self.reward:  # as the loss that is as good, so that every method keeps its scale
+            figures["reward"], (anchor, slope) = self._rewards(loss, totals), self._exchange
+            loss = self.prices.level + (anchor - figures["reward"]) / slope
+        return Scores(loss, (self.prices.level - loss) / self.unit, figures, self.masked or self.fits(plans))
+
+    def _rewards(self, losses: Array, totals: Array) -> Array:
+        assert self.reward
+        original = self.tables.original()
+        costs = ({key: float(row[COLUMNS[key]]) for key in original} for row in totals)
+        pairs = zip(losses.tolist(), costs, strict=True)
+        return np.array([self.reward.function(loss, spent, self.budgets, original) for loss, spent in pairs])
+
+    @cached_property
+    def _exchange(self) -> tuple[float, float]:
+        """The reward of a good plan inside the budgets, and the reward that a unit of loss costs there."""
+        totals = self.tables.totals(self.witnesses[[0, 0]])
+        anchor, worse = np.nan_to_num(self._rewards(self.prices.level + np.array([0, self.unit]), totals))
+        return anchor, (abs(anchor - worse) or abs(anchor) / len(self.order) or 1) / self.unit
 
 
 class Completions:
@@ -149,19 +184,30 @@ class Completions:
 
 
 class CompressionEpisodes:
-    """Marginal losses and costs are taken against the reference plan, which stands in for the undecided nodes."""
+    """Marginal losses and costs are taken against the reference plan, which stands in for the undecided nodes.
+
+    A loss includes the change in the outlook's premium, so the hints of an episode sum to a constant less its loss.
+    """
 
     def __init__(self, env: CompressionEnv, batch: int) -> None:
         self._env, self._step = env, 0
         self._completions = Completions(env, np.concatenate([env.prices.reference[None], env.witnesses]), batch)
-        self._fits = self._completions.consider(env.order[0])
+        self._premium = env.outlook.premium(0, self._completions.totals[:, 0])
+        self._consider()
 
-    def _priced(self) -> Array:
-        priced: Array = self._completions.changes[:, 0] * (self._env.prices.weights / self._env.unit)
-        return priced
+    def _consider(self) -> None:
+        env, completions = self._env, self._completions
+        self._fits = completions.consider(env.order[self._step])
+        changes = completions.changes[:, 0]
+        self._rises = env.outlook.premium(self._step + 1, completions.totals[:, :1] + changes) - self._premium[:, None]
+        self._priced = changes * (env.prices.weights / env.unit)
+        self._priced[..., LOSS] += self._rises
+
+    def _mask(self) -> Array:
+        return np.asarray(self._fits.any(1) | (not self._env.masked))
 
     def observe(self) -> Observation:
-        env, node, priced = self._env, self._completions.node, self._priced()
+        env, node, priced = self._env, self._completions.node, self._priced
         steps, batch = len(env.order), len(priced)
         slack = np.where(np.isfinite(env.limits), 1 - self._completions.totals[:, 0] / env.limits, 0)
         pace = np.arcsinh(10 * slack[:, 1:] / (env.room[self._step, 1:] + 1e-6)).clip(-4, 4)
@@ -172,19 +218,20 @@ class CompressionEpisodes:
         own = (env.tables.own[node] - env.tables.own[node][env.prices.reference[node]]) @ env.prices.weights / env.unit
         regret = priced.sum(2)
         left = (slack * worth)[:, None, 1:] - priced[..., 1:]  # the worth of what each option leaves unspent
-        signed = np.dstack([priced, 10 * regret, 10 * (regret - own), 3 * left])
+        signed = np.dstack([priced, 10 * regret, 10 * (regret - self._rises - own), 10 * self._rises, 3 * left])
         features = np.dstack([np.arcsinh(signed).clip(-6, 6) / 2, self._fits[:, 0], self._fits.mean(1)])
-        return Observation(context, features, self._fits.any(1), priced[..., LOSS], priced[..., 1:])
+        return Observation(context, features, self._mask(), priced[..., LOSS], priced[..., 1:])
 
     def step(self, actions: Array) -> Array:
         rows = np.arange(len(actions))
-        if not self._fits[rows, :, actions].any(1).all():
+        if not self._mask()[rows, actions].all():
             raise ValueError("an action is masked")
-        rewards: Array = -self._priced()[rows, actions].sum(1)
+        rewards: Array = -self._priced[rows, actions].sum(1)
+        self._premium += self._rises[rows, actions]
         self._completions.choose(actions)
         self._step += 1
         if self._step < len(self._env.order):
-            self._fits = self._completions.consider(self._env.order[self._step])
+            self._consider()
         return rewards
 
     def plans(self) -> Array:

@@ -23,7 +23,8 @@ class Observation:
 class Scores:
     loss: Array  # (plans,); lower is better, and NaN is worst
     reward: Array  # (plans,); the whole return of an episode that ends in the plan
-    costs: dict[str, Array]
+    figures: dict[str, Array]  # for the logs: the costs, and whatever else describes a plan
+    fits: Array | bool = True  # false only where the masks are off and a plan breaks a budget
 
 
 class Episodes(Protocol):
@@ -57,10 +58,15 @@ class Environment(Protocol):
         """
         ...
 
+    @property
+    def spending_pays(self) -> bool:
+        """Whether good plans are known to lie at the edge of the budgets."""
+        ...
+
     def reset(self, batch: int) -> Episodes: ...
 
     def usage(self, plans: Array) -> Array:
-        """The largest share of any budget that each plan takes; up to 1 is allowed. This scores nothing."""
+        """The largest share of any budget that each plan takes; up to 1 is allowed; 0 with the masks off."""
         ...
 
     def decode(self, preferences: Array) -> Array:
@@ -75,6 +81,8 @@ class Environment(Protocol):
 
 
 class Searcher(Protocol):
+    """It may also have `remarks`, sentences for the user, and a `policy` to save."""
+
     def ask(self, most: int) -> Array:
         """Between 1 and `most` allowed plans, or none when the method has nothing more to try."""
         ...

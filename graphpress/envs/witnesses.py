@@ -8,16 +8,15 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
 from graphpress.envs.pricing import cheapest_plans
+from graphpress.envs.program import solve
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 
 MAX_WITNESSES = 6
 LEANINGS = (1e-6, 0.1, 0.3, 1.0)  # the weight of one budget against the others
-SOLVER_SECONDS, SOLVER_CELLS = 20, 100_000
+SOLVER_SECONDS = 20
 
 
 def usage(tables: Tables, limits: Array, plans: Array) -> Array:
@@ -49,40 +48,8 @@ def find_witnesses(tables: Tables, limits: Array) -> Array:
 def _least_usage(tables: Tables, limits: Array) -> Array:
     """Weighted sums can miss the few plans that fit; an integer program, blind to loss, settles whether there is one.
 
-    Its variables are one per cell of each factor, and last the usage. Returns one plan, or none if a plain bound
-    says that nothing fits or the program is too large.
+    Returns one plan, or none if a plain bound says that nothing fits or the solver gives up.
     """
-    budgeted = np.flatnonzero(np.isfinite(limits))
-    # Columns that no budget reads would only add variables.
-    factors = [f for f in tables.factors if len(f.nodes) == 1 or f.table[..., budgeted].any()]
-    floor = tables.fixed + sum(factor.table.reshape(-1, len(limits)).min(0) for factor in factors)
-    if (floor > limits).any() or sum(factor.table[..., 0].size for factor in factors) > SOLVER_CELLS:
-        return np.empty((0, len(tables.own)), np.int64)
-    starts = np.cumsum([0, *(factor.table[..., 0].size for factor in factors)])
-    equalities: list[dict[int, int]] = [
-        dict.fromkeys(range(starts[n], starts[n + 1]), 1) for n in range(len(tables.own))
-    ]
-    for factor, start in list(zip(factors, starts, strict=False))[len(tables.own) :]:
-        cells = start + np.arange(factor.table[..., 0].size).reshape(factor.table.shape[:-1])
-        for axis, node in enumerate(factor.nodes):  # a coupling's cells sum to the choices of each of its nodes
-            for option, matching in enumerate(np.moveaxis(cells, axis, 0)):
-                equalities.append(dict.fromkeys(matching.flat, 1) | {starts[node] + option: -1})
-    entries = np.array([(row, column, x) for row, terms in enumerate(equalities) for column, x in terms.items()]).T
-    matrix = sparse.csr_array((entries[2], (entries[0], entries[1])), shape=(len(equalities), starts[-1] + 1))
-    sums = (np.arange(len(equalities)) < len(tables.own)).astype(float)
-    shares = np.concatenate([factor.table.reshape(-1, len(limits)) for factor in factors]) / limits
-    spending = np.c_[shares[:, budgeted].T, -np.ones(len(budgeted))]
-    variables = np.arange(starts[-1] + 1)
-    found = milp(
-        variables == starts[-1],
-        constraints=[
-            LinearConstraint(matrix, sums, sums),
-            LinearConstraint(spending, ub=-(tables.fixed / limits)[budgeted]),
-        ],
-        integrality=variables < starts[len(tables.own)],
-        bounds=Bounds(0, np.where(variables < starts[-1], 1, np.inf)),
-        options={"time_limit": SOLVER_SECONDS},
-    )
-    if found.x is None:
-        return np.empty((0, len(tables.own)), np.int64)
-    return np.array([[found.x[starts[node] : starts[node + 1]].argmax() for node in range(len(tables.own))]])
+    floor = tables.fixed + sum(factor.table.reshape(-1, len(limits)).min(0) for factor in tables.factors)
+    plan = None if (floor > limits).any() else solve(tables, limits, SOLVER_SECONDS).plan
+    return np.empty((0, len(tables.own)), np.int64) if plan is None else plan[None]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from graphpress.errors import InputError, first_line
-from graphpress.models.policy import Policy
+from graphpress.models.policy import Architecture, Policy
 
 FORMAT_VERSION = 1
 HEADER = "header"
@@ -25,6 +25,11 @@ def policy_bytes(policy: Policy) -> bytes:
     buffer = io.BytesIO()
     np.savez_compressed(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
+
+
+def has_architecture(path: Path, architecture: Architecture) -> bool:
+    with np.load(path, allow_pickle=False) as file:
+        return bool(asdict(architecture).items() <= json.loads(str(file[HEADER])).items())
 
 
 def load_weights(policy: Policy, path: Path) -> None:

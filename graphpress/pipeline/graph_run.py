@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from graphpress.envs.compression import NoPlanFits
+from pathlib import Path
+
+from graphpress.envs.compression import CompressionEnv, NoPlanFits
 from graphpress.errors import BudgetError, InputError
 from graphpress.graph.budgets import Budget, miss_text, resolve
 from graphpress.graph.json_form import read_graph
@@ -15,27 +17,35 @@ from graphpress.util.progress import Progress
 DEFAULT_BUDGETS = {"bytes": Budget(0.25, relative=True)}
 
 
-def run_on_graph(request: Request, searches: Searches, progress: Progress) -> Outcome:
-    with progress.clock.stage("read"):
-        tables = Tables(read_graph(request.input))
+def read_tables(request: Request, path: Path) -> Tables:
+    tables = Tables(read_graph(path))
     given = {"--data": request.data, "--val": request.val, "--test": request.test, "--max-drop": request.max_drop}
     given |= {"--threads": request.threads if request.threads > 1 else None}
     if flags := [flag for flag, value in given.items() if value is not None] + ["--minimize"] * (
         len(request.minimize) == 1
     ):
         raise InputError(
-            f"{flags[0]} needs a model, and {request.input} is a JSON graph, on which nothing can be measured. "
+            f"{flags[0]} needs a model, and {path} is a JSON graph, on which nothing can be measured. "
             "Leave the flag out, or give the ONNX file as --input."
         )
+    return tables
+
+
+def environment_within(request: Request, tables: Tables, searches: Searches, path: Path) -> CompressionEnv:
     original = tables.original()
     budgets = resolve(request.budgets or DEFAULT_BUDGETS, original)
     try:
-        env = searches.environment(tables, budgets)
+        return searches.environment(tables, budgets)
     except NoPlanFits as error:
-        closest = Trial("none", 0, tables, budgets, error.closest).costs
-        raise BudgetError(f"The budget cannot be met: {miss_text(closest, budgets, original, 'predicted')}.") from None
-    trials = searches.run(env, budgets, 1, 0.9 * progress.clock.left_s - 1)
+        missed = miss_text(Trial("none", 0, tables, budgets, error.closest).costs, budgets, original, "predicted")
+        raise BudgetError(f"The budget cannot be met on {path.name}: {missed}.") from None
+
+
+def run_on_graph(request: Request, searches: Searches, progress: Progress) -> Outcome:
+    with progress.clock.stage("read"):
+        tables = read_tables(request, request.input)
+    env = environment_within(request, tables, searches, request.input)
+    trials = searches.run(env, env.budgets, 1, 0.9 * progress.clock.left_s - 1)
     if not trials:
         raise BudgetError(NO_UNIFORM_PLAN)
-    trials.sort(key=lambda trial: trial.loss)
-    return Outcome(trials[0], trials, original, budgets)
+    return Outcome(trials[0], trials, tables.original(), env.budgets)

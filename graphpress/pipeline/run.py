@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from graphpress.errors import InputError
 from graphpress.graph.json_form import graph_text, looks_like_json
+from graphpress.pipeline.comparison_run import compare
 from graphpress.pipeline.graph_run import run_on_graph
+from graphpress.pipeline.policy_run import train_policy
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.result import plan_document, result_document
 from graphpress.pipeline.searches import Searches
@@ -19,13 +22,30 @@ from graphpress.util.progress import Progress
 from graphpress.util.run_folder import RunFolder
 
 
-def run(request: Request, clock: Clock) -> dict[str, Any]:
-    """Returns the content of result.json. Its `miss` says why a budget was not met, if one was not."""
-    for path in request.files:
+def _check_files(paths: list[Path]) -> None:
+    for path in paths:
         if not path.is_file():
             raise InputError(
                 f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}. Check the path."
             )
+
+
+def run_many(request: Request, clock: Clock) -> str:
+    """A comparison, or one policy for a folder of graphs: runs that end in no single plan. Returns the closing text."""
+    graphs = sorted(request.input.glob("*.json")) if request.input.is_dir() else [request.input]
+    _check_files(files := graphs + request.files[1:])
+    if not graphs:
+        raise InputError(f"{request.input} is a folder without JSON graphs. Give a model, a graph or a folder of them.")
+    if models := [path for path in graphs if not looks_like_json(path)]:
+        raise InputError(f"{models[0]} is no JSON graph, as --seeds and folders need. Give the graph.json of a run.")
+    folder, progress = RunFolder(request.out, request.overwrite, files), Progress(clock, request.quiet)
+    with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
+        return (compare if request.search.seeds else train_policy)(request, graphs, folder, searches, progress)
+
+
+def run(request: Request, clock: Clock) -> dict[str, Any]:
+    """Returns the content of result.json. Its `miss` says why a budget was not met, if one was not."""
+    _check_files(request.files)
     folder, progress = RunFolder(request.out, request.overwrite, request.files), Progress(clock, request.quiet)
     with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
         if looks_like_json(request.input):

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpress.envs.interface import Environment, Searcher
+from graphpress.envs.interface import Environment, Scores, Searcher
 from graphpress.util.arrays import Array
 
 Listener = Callable[[int, dict[str, float]], None]  # evaluations so far, and scalars by tag
+Recorder = Callable[[Array, Scores], None]  # each batch of plans
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,24 @@ class Found:
     loss: float
     evaluations: int
     seconds: float
+    fits: bool  # if not, no plan met the budgets, and this is the best of the others
+    curve: list[tuple[int, float, float]]  # evaluations, seconds and loss at each better plan that fits
 
 
 def run_search(
-    searcher: Searcher, env: Environment, epochs: int, seconds: float = math.inf, listener: Listener | None = None
+    searcher: Searcher,
+    env: Environment,
+    epochs: int,
+    seconds: float = math.inf,
+    listener: Listener | None = None,
+    recorder: Recorder | None = None,
 ) -> Found:
     """At least one batch is scored, however short the time."""
     start, evaluations = time.monotonic(), 0
-    best, least, best_scalars = None, math.inf, dict[str, float]()
+    best, fits, least, best_scalars = None, False, math.inf, dict[str, float]()
+    curve = []
     while evaluations < max(epochs, 1) and not (evaluations and time.monotonic() - start > seconds):
-        plans = searcher.ask(max(epochs, 1) - evaluations)
+        plans = searcher.ask(most := max(epochs, 1) - evaluations)[:most]
         if not len(plans):
             break
         if (env.usage(plans) > 1 + 1e-9).any():
@@ -38,12 +47,19 @@ def run_search(
         scores = env.score(plans)
         evaluations += len(plans)
         losses = np.nan_to_num(scores.loss, nan=math.inf, posinf=math.inf)
-        if best is None or losses.min() < least:
-            row = int(losses.argmin())
-            best, least = plans[row].copy(), float(losses[row])
-            best_scalars = {"best/loss": least} | {f"best/{key}": float(x[row]) for key, x in scores.costs.items()}
+        fitting = np.broadcast_to(scores.fits, len(plans))
+        row = int(np.lexsort([losses, ~fitting])[0])
+        if best is None or (not fitting[row], losses[row]) < (not fits, least):
+            best, fits, least = plans[row].copy(), bool(fitting[row]), float(losses[row])
+            best_scalars = {"best/loss": least} | {f"best/{key}": float(x[row]) for key, x in scores.figures.items()}
+            curve += [(evaluations, time.monotonic() - start, best_scalars["best/loss"])] * fits
+        if recorder:
+            recorder(plans, scores)
         diagnostics = searcher.tell(scores)
         if listener:
-            batch = {"batch/loss": float(scores.loss.mean()), "batch/reward": float(scores.reward.mean())}
-            listener(evaluations, best_scalars | batch | diagnostics)
-    return Found(best, least, evaluations, time.monotonic() - start)
+            batch = {
+                "batch/loss": float(scores.figures.get("loss", scores.loss).mean()),
+                "batch/reward": float(scores.reward.mean()),
+            }
+            listener(evaluations, best_scalars | batch | (diagnostics or {}))
+    return Found(best, least, evaluations, time.monotonic() - start, fits, curve)

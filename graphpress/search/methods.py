@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from graphpress.models.config import PPOConfig
+from graphpress.baselines.config import CONFIGS
+from graphpress.models.config import NNMODES, PPOConfig
+from graphpress.search.plugins import is_plugin, load_plugin
 
 if TYPE_CHECKING:
     from graphpress.envs.interface import Environment, Searcher
+
+NEVERGRAD = "ng:"
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,13 @@ class SearchConfig:
     seed: int = 0
     ppo: PPOConfig = field(default_factory=PPOConfig)
     methods: tuple[str, ...] = ("ppo",)
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)  # by key of CONFIGS, what differs from the default
+    reward: str | None = None
+    seeds: int | None = None  # of a comparison run
+    seconds: float = math.inf  # of one search; the driver enforces it, but cannot interrupt a solver
+
+    def of(self, method: str) -> Any:
+        return CONFIGS[method](**self.params.get(method, {}))
 
 
 def _ppo(env: Environment, config: SearchConfig) -> Searcher:
@@ -26,16 +39,21 @@ def _ppo(env: Environment, config: SearchConfig) -> Searcher:
     return PPO(env, config.seed, config.ppo)
 
 
+def _cold_ppo(env: Environment, config: SearchConfig, nnmode: str = "") -> Searcher:
+    cold = replace(config.ppo, nnmode=nnmode or config.ppo.nnmode, model=None, pretrained=False)
+    return _ppo(env, replace(config, ppo=cold))
+
+
 def _annealing(env: Environment, config: SearchConfig) -> Searcher:
     from graphpress.baselines.annealing import Annealing
 
-    return Annealing(env, config.seed, config.epochs)
+    return Annealing(env, config.seed, config.epochs, config.of("sa"))
 
 
-def _cma(env: Environment, config: SearchConfig) -> Searcher:
-    from graphpress.baselines.cma import CMA
+def _black_box(env: Environment, config: SearchConfig, name: str = "") -> Searcher:
+    from graphpress.baselines.black_box import BlackBox
 
-    return CMA(env, config.seed, config.epochs)
+    return BlackBox(env, config.seed, config.epochs, config.of("ng" if name else "cma"), name)
 
 
 def _random(env: Environment, config: SearchConfig) -> Searcher:
@@ -50,10 +68,59 @@ def _uniform(env: Environment, config: SearchConfig) -> Searcher:
     return Uniform(env)
 
 
+def _greedy(env: Any, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.greedy import Greedy
+
+    return Greedy(env, config.of("greedy"))
+
+
+def _prices(env: Environment, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.prices import TunedPrices
+
+    return TunedPrices(env, config.seed, config.of("prices"))
+
+
+def _exact(env: Any, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.exact import Exact
+
+    return Exact(env, min(config.seconds, config.of("exact").seconds))
+
+
+def _ddpg(env: Environment, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.ddpg import DDPG
+
+    return DDPG(env, config.seed, config.of("ddpg"))
+
+
+def _es(env: Environment, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.evolution import EvolutionStrategies
+
+    return EvolutionStrategies(env, config.seed, config.of("es"), config.ppo)
+
+
 METHODS: dict[str, Callable[[Environment, SearchConfig], Searcher]] = {
     "ppo": _ppo,
+    "ppo-cold": _cold_ppo,
     "sa": _annealing,
-    "cma": _cma,
+    "cma": _black_box,
     "random": _random,
     "uniform": _uniform,
+    "greedy": _greedy,
+    "prices": _prices,
+    "exact": _exact,
+    "ddpg": _ddpg,
+    "es": _es,
 }
+
+
+def find_method(name: str) -> Callable[[Environment, SearchConfig], Searcher]:
+    """Beyond METHODS: an nnmode (cold PPO with it), ng:<a nevergrad optimiser>, or file.py:Class."""
+    if is_plugin(name):
+        plugin = load_plugin(name)
+        return lambda env, config: plugin(env, config.seed)
+    if name.startswith(NEVERGRAD):
+        from graphpress.baselines.black_box import find_optimiser
+
+        find_optimiser(name.removeprefix(NEVERGRAD))  # a wrong name fails now, not after the profiling
+        return partial(_black_box, name=name.removeprefix(NEVERGRAD))
+    return partial(_cold_ppo, nnmode=name) if name in NNMODES else METHODS[name]

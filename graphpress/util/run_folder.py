@@ -12,7 +12,7 @@ import coolname
 
 from graphpress.errors import InputError
 
-EVENTS = "tensorboard"
+EVENTS, EPISODES = "tensorboard", "episodes.csv"
 RUN_FILES = (
     "model.onnx",
     "closest.onnx",
@@ -21,6 +21,10 @@ RUN_FILES = (
     "result.json",
     "report.html",
     "policy.npz",
+    "comparison.txt",
+    "comparison.csv",
+    "comparison.png",
+    EPISODES,
     EVENTS,
 )
 

@@ -1,0 +1,83 @@
+"""From a cheap plan, buy the most loss per cost until nothing more fits; then swap. It reads the tables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphpress.baselines.config import GreedyConfig
+from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.interface import Scores
+from graphpress.graph.tables import LOSS
+from graphpress.util.arrays import Array
+
+MOST_MOVES = 600  # of each kind, that are paired into swaps
+
+
+class Greedy:
+    """A move gives one node another option. The tables rank the swaps, and the scores decide which is taken."""
+
+    def __init__(self, env: CompressionEnv, config: GreedyConfig) -> None:
+        self._env, self._config, tables = env, config, env.tables
+        self._nodes = np.repeat(np.arange(len(tables.counts)), tables.counts)
+        self._options = np.concatenate([np.arange(count) for count in tables.counts])
+        self._coupled = [{node} for node in range(len(tables.counts))]
+        for factor in tables.couplings:
+            for node in factor.nodes:
+                self._coupled[node].update(factor.nodes)
+        self._plan, self._loss = env.witnesses[0], np.inf
+        self._seen: set[bytes] = set()
+
+    def _changes(self, plan: Array, node: int) -> Array:
+        local = self._env.tables.local(node, plan)
+        changes: Array = local - local[plan[node]]
+        return changes
+
+    def _filled(self, plan: Array) -> Array:
+        env, plan = self._env, plan.copy()
+        changes = [self._changes(plan, node) for node in range(len(plan))]
+        while True:
+            moves, slack = np.concatenate(changes), (env.limits - env.tables.totals(plan))[env.budgeted]
+            costs = moves[:, env.budgeted]
+            useful = np.flatnonzero((moves[:, LOSS] < 0) & (costs <= slack).all(1))
+            if not len(useful):
+                return plan
+            dearness = (costs[useful] / np.maximum(slack, 1e-30)).sum(1).clip(1e-12)  # a scarce budget counts more
+            move = useful[(moves[useful, LOSS] / dearness).argmin()]
+            plan[self._nodes[move]] = self._options[move]
+            for node in self._coupled[self._nodes[move]]:
+                changes[node] = self._changes(plan, node)
+
+    def _swaps(self, most: int) -> list[Array]:
+        """Unscored plans, two moves from the current one, that the tables expect to fit and to lose less."""
+        env, plan = self._env, self._plan
+        moves = np.concatenate([self._changes(plan, node) for node in range(len(plan))])
+        by_size = np.argsort(np.abs(moves / env.limits).sum(1) + np.abs(moves[:, LOSS]) / env.unit / len(plan))
+        gains, others = (by_size[side][:MOST_MOVES] for side in (moves[by_size, LOSS] < 0, moves[by_size, LOSS] >= 0))
+        both = moves[gains, None] + moves[others]
+        hopeful = (both[..., LOSS] < 0) & (both <= env.limits - env.tables.totals(plan)).all(2)
+        rows, columns = np.nonzero(hopeful & (self._nodes[gains, None] != self._nodes[others]))
+        swaps: list[Array] = []
+        for index in np.argsort(both[rows, columns, LOSS], kind="stable"):
+            pair, swapped = [gains[rows[index]], others[columns[index]]], plan.copy()
+            swapped[self._nodes[pair]] = self._options[pair]
+            if swapped.tobytes() not in self._seen and env.fits(swapped):  # coupled moves do not add up
+                self._seen.add(swapped.tobytes())
+                swaps.append(swapped)
+            if len(swaps) == most:
+                break
+        return swaps
+
+    def ask(self, most: int) -> Array:
+        if self._seen:
+            plans = self._swaps(min(most, self._config.batch))
+        else:
+            plans = [self._filled(start) for start in self._env.witnesses[self._env.fits(self._env.witnesses)][:most]]
+            self._seen.update(plan.tobytes() for plan in plans)
+        self._asked = np.array(plans, np.int64).reshape(-1, len(self._plan))
+        return self._asked
+
+    def tell(self, scores: Scores) -> dict[str, float]:
+        losses = np.nan_to_num(scores.loss, nan=np.inf, posinf=np.inf)
+        if losses.min() < self._loss:
+            self._plan, self._loss = self._asked[losses.argmin()], losses.min()
+        return {}

@@ -1,0 +1,44 @@
+"""A comparison: every method on every graph with every seed, at equal evaluations or equal time."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from graphpress.errors import BudgetError
+from graphpress.pipeline.graph_run import environment_within, read_tables
+from graphpress.pipeline.request import Request
+from graphpress.pipeline.searches import Searches
+from graphpress.report.comparison import Entry, comparison_csv, comparison_plot, comparison_table
+from graphpress.util.progress import Progress
+from graphpress.util.run_folder import RunFolder
+
+
+def compare(request: Request, files: list[Path], folder: RunFolder, searches: Searches, progress: Progress) -> str:
+    """Returns the closing text."""
+    config, entries = request.search, []
+    envs = {path.name: environment_within(request, read_tables(request, path), searches, path) for path in files}
+    for env in envs.values():
+        env.reset(1), env.graph, env.positions  # what all methods share is charged to none
+    runs = list(itertools.product(envs, range(config.seed, config.seed + (config.seeds or 1)), config.methods))
+    seconds = 0.9 * progress.clock.left_s / len(runs)
+    for graph, seed, method in runs:
+        env, name = envs[graph], f"{graph} {method} seed {seed}"
+        _, found = searches.search(method, env, replace(config, seed=seed, seconds=seconds), name)
+        plan = found.plan if found.fits else None
+        figures = {} if plan is None else {key: float(x[0]) for key, x in env.score(plan[None]).figures.items()}
+        entries.append(Entry(graph, method, seed, figures, found.evaluations, found.seconds, np.array(found.curve)))
+    table = comparison_table(entries)
+    folder.write("comparison.csv", comparison_csv(entries))
+    folder.write("comparison.txt", table + "\n")
+    if not any(entry.figures for entry in entries):
+        raise BudgetError("No method found a plan within the budgets, though one exists. Try --method exact.")
+    try:
+        folder.write("comparison.png", comparison_plot(entries))
+    except ImportError:
+        progress.warn("The plot needs matplotlib: pip install 'graphpress[plot]'.")
+    warnings = "".join(f"Warning: {text}\n" for text in progress.warnings)
+    return f"\n{table}\n\n{warnings}Wrote the comparison to {folder.path}."

@@ -1,0 +1,1 @@
+"""Training one policy on many graphs, and made-up graphs to train it on."""

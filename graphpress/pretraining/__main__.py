@@ -1,0 +1,30 @@
+"""Train the shipped policy again: python -m graphpress.pretraining OUT [PROFILE.json ...]"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from graphpress.cli.main import main
+from graphpress.graph.json_form import graph_text
+from graphpress.pretraining.families import make_graph
+
+GRAPHS = 72
+COPIES = 3  # of each real profile, which then gets as many budgets
+FLAGS = "--model none --epochs 24000 --update_timestep 32 --K_epochs 2 --lr 0.0007 --loss_entropy_c 0.002"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m graphpress.pretraining", description="Train the shipped policy again.")
+    parser.add_argument("out", help="the run's folder, which gets policy.npz")
+    parser.add_argument("profiles", nargs="*", type=Path, help="JSON graphs to train on beside the made-up ones")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(GRAPHS):
+            Path(folder, f"made_up_{seed}.json").write_text(graph_text(make_graph(seed)), encoding="utf-8")
+        for number, path in enumerate(arguments.profiles * COPIES):
+            if not path.is_file():
+                parser.error(f"{path} is not a file")
+            Path(folder, f"real_{number}_{path.stem}.json").write_bytes(path.read_bytes())
+        sys.exit(main(["train", "--input", folder, "--out", arguments.out, *FLAGS.split()]))
