@@ -50,15 +50,12 @@ class Builder:
 
     def touched(self, index: int) -> list[int]:
         """The positions of the nodes that the layer's setting can change."""
-        layer = self.layers[index]
-        return sorted(
-            {*layer.positions, *self.flow.regions.get(index, ()), *([layer.bias.position] if layer.bias else [])}
-        )
+        return sorted({*self.layers[index].all_positions, *self.flow.regions.get(index, ())})
 
     def draft(self, settings: Settings, span: range | None = None) -> Draft:
         """The rewritten nodes of `span`, or of the whole network. Tensors that others read keep their names."""
         rewrite = _Rewrite(self, {i: s for i, s in settings.items() if s != self.settings_of(i)[0]})
-        for position in span or range(len(self.network.nodes)):
+        for position in range(len(self.network.nodes)) if span is None else span:
             rewrite.write(position)
         return rewrite.finish()
 
@@ -140,7 +137,7 @@ class _Rewrite:
         writer, original = self.writer, self.builder.network
         kept = {name: array for name, array in original.constants.items() if name not in self.changed}
         weights = {layer.weight: index for index, layer in enumerate(self.builder.layers)}
-        layer_bytes, counted = writer.new_bytes, set()
+        layer_bytes, counted = writer.new_bytes, set[str]()
         for node, owner in zip(writer.nodes, writer.owners, strict=True):
             for name in (kept.keys() & reads(node)) - counted:
                 layer_bytes[weights.get(name, owner)] += constant_bytes(name, kept[name])
