@@ -147,4 +147,4 @@ def test_without_a_predictor_the_search_scores_by_measuring(cnn_files, tmp_path)
     flags = ["--method", "uniform", "--max-size", 0.25, "--predictor", "none", "--quiet"]
     code, result = run("compare", tmp_path, *on_model(cnn_files), *flags)
     assert (code, len(result["trials"])) == (0, 1)
-    assert settings_of(tmp_path)["inner"].startswith("w7")
+    assert settings_of(tmp_path)["inner"].startswith("w6")  # the widest that fits

@@ -28,13 +28,12 @@ from graphpress.pipeline.within_budgets import play_within_budgets, rank, with_n
 from graphpress.pipeline.within_drop import joint_cost, play_within_drop
 from graphpress.pipeline.workload import Workload, load_workload
 from graphpress.util.progress import Progress
-from graphpress.util.run_folder import RunFolder
+from graphpress.util.run_folder import FRONT, RunFolder
 
 DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
 TEST_TIME = 0.15  # share of the time left after profiling
 LAST_CHECKS = 3
-FRONT_FOLDER = "pareto"
 
 
 def run_on_model(request: Request, folder: RunFolder, searches: Searches, progress: Progress) -> Outcome:
@@ -85,11 +84,8 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     for number, trial in enumerate(
         play_front(rounds, best, request.pareto, request.minimize) if request.pareto else (), 1
     ):
-        (folder.open() / FRONT_FOLDER).mkdir(exist_ok=True)
-        folder.write(name := f"{FRONT_FOLDER}/{number}.onnx", content := bench.build(trial.plan))
-        folder.write(
-            f"{FRONT_FOLDER}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n"
-        )
+        folder.write(name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
+        folder.write(f"{FRONT}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n")
         front.append(FrontModel(name, trial, tester.quality(content)))
     test = tester.quality(model)
     if test and request.max_drop is not None and test.drop.value > request.max_drop + 1e-9:

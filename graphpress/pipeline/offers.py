@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from graphpress.compress.approximation import Approximation
@@ -28,6 +28,7 @@ COUNT = re.compile(r"keep(\d{1,9})(%?)")
 class LayerPin:
     approximation: Approximation | None
     precision: Setting | None  # None leaves it to the search
+    untouched: bool = field(default=False, compare=False)  # not even refitted
 
     def allows(self, setting: Setting) -> bool:
         return setting.approximation == self.approximation and self.precision in (None, setting.precision)
@@ -56,7 +57,7 @@ class Offers:
                 raise InputError(
                     f"{node.id!r} cannot take the setting that it is pinned to. Choose from its options in graph.json."
                 )
-        return profile.restricted(menus)
+        return replace(profile.restricted(menus), untouched={i for i, pin in self.layers.items() if pin.untouched})
 
     def _allows(self, index: int, choice: Setting | int, first: Setting | int) -> bool:
         if isinstance(choice, int):
@@ -77,7 +78,8 @@ def make_offers(request: Request, work: Workload) -> Offers:
             widths |= {width.id: _count(pin, width) for width in [w for w in matched if not w.frozen] or matched}
             continue
         for index in _matches(pin, [layer.id for layer in work.layers], "layer"):
-            layers[index] = _layer_pin(pin, work, index)
+            if (wanted := _layer_pin(pin, work, index)) != layers.get(index) or wanted.untouched:
+                layers[index] = wanted
             if pin.setting is None:
                 widths |= {w.id: len(w.units) for w in work.coupling.widths if index in w.inputs or index in w.outputs}
     timed = "latency_ms" in (request.budgets or request.minimize)
@@ -111,7 +113,7 @@ def _count(pin: Pin, width: Width) -> int:
 def _layer_pin(pin: Pin, work: Workload, index: int) -> LayerPin:
     layer = work.layers[index]
     if pin.setting is None:
-        return LayerPin(None, Setting(8 * work.network.constants[layer.weight].itemsize))
+        return LayerPin(None, Setting(8 * work.network.constants[layer.weight].itemsize), untouched=True)
     approximation, precision = _parse(pin.setting)
     refusal = ""
     if approximation and layer.kind not in ("conv", "dense"):

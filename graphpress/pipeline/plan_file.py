@@ -26,6 +26,7 @@ def plan_document(request: Request, trial: Trial, budgets: dict[str, Budget], ma
         "method": trial.method,
         "seed": request.search.seed,
         "ranking": request.ranking,
+        "keep": [pin.pattern for pin in request.pins if pin.setting is None],
         "budgets": {cost: budget_text(cost, budget) for cost, budget in budgets.items()},
         "max_drop": max_drop,
         "settings": trial.settings,
@@ -41,13 +42,18 @@ def replaying(request: Request, network: Network, layers: list[Layer]) -> Reques
     document = read_json(request.plan, MAX_BYTES)
     try:
         plan = fields_of(
-            document, ("format_version", "ranking", "budgets", "max_drop", "settings", "weights"), "the top level"
+            document,
+            ("format_version", "ranking", "keep", "budgets", "max_drop", "settings", "weights"),
+            "the top level",
         )
         if number(plan.get("format_version", 1), "'format_version'") > FORMAT_VERSION:
             raise InputError(f"it has format version {plan['format_version']}, which needs a newer graphpress")
         settings = expect(plan.get("settings"), dict, "'settings'")
         pins = [
             Pin(name, expect(s, str, f"the setting of {name!r}").strip().lower(), True) for name, s in settings.items()
+        ]
+        pins[:0] = [
+            Pin(expect(item, str, "each of 'keep'"), None) for item in expect(plan.get("keep", []), list, "'keep'")
         ]
         stored = fields_of(plan.get("budgets", {}), COSTS, "'budgets'")
         budgets = {cost: parse_budget(cost, str(stored[cost])) for cost in COSTS if cost in stored}

@@ -38,6 +38,7 @@ class Profile:
     graph: Graph  # the layers in their order, then one node per ranking
     meanings: list[list[Meaning]]  # by node and option
     rankings: list[Ranking] = field(default_factory=list)
+    untouched: set[int] = field(default_factory=set)  # layers that no build may refit
 
     def settings(self, plan: Array) -> dict[int, Setting]:
         choices = (meanings[option].choice for meanings, option in zip(self.meanings, plan, strict=True))

@@ -42,7 +42,7 @@ def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick:
     settings, fitting = profile.settings(plan), _Fitting(work, work.coupling.kept(profile.removed(plan)), feeds)
     variants: dict[str, Variants] = {}
     for index, layer in enumerate(work.layers):
-        if layer.kind in ("conv", "dense"):
+        if layer.kind in ("conv", "dense") and index not in profile.untouched:
             variants |= fitting.fit(index, settings[index])
         else:
             variants[layer.weight] = profile.builder.variants[index]

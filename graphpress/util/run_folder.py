@@ -12,7 +12,7 @@ import coolname
 
 from graphpress.errors import InputError
 
-EVENTS, EPISODES = "tensorboard", "episodes.csv"
+EVENTS, EPISODES, FRONT = "tensorboard", "episodes.csv", "pareto"
 RUN_FILES = (
     "model.onnx",
     "closest.onnx",
@@ -21,11 +21,13 @@ RUN_FILES = (
     "result.json",
     "report.html",
     "policy.npz",
+    "p1.npz",
     "comparison.txt",
     "comparison.csv",
     "comparison.png",
     EPISODES,
     EVENTS,
+    FRONT,
 )
 
 
@@ -41,7 +43,7 @@ class RunFolder:
                 f"The run cannot be written to {self.path}: {nearest} is no writable folder. Change --out."
             )
         earlier = [self.path / name for name in RUN_FILES if (self.path / name).exists()]
-        if clash := {file.resolve() for file in earlier} & {file.resolve() for file in inputs}:
+        if clash := {file for file in inputs if any(file.resolve().is_relative_to(old.resolve()) for old in earlier)}:
             raise InputError(f"The run would replace its own input, {clash.pop()}. Give another --out.")
         if earlier and not overwrite:
             raise InputError(f"{self.path} already holds {earlier[0].name}. Give another --out, or add --overwrite.")
@@ -50,7 +52,7 @@ class RunFolder:
         if not self._opened:
             self.path.mkdir(parents=True, exist_ok=True)
             for file in (self.path / name for name in RUN_FILES):
-                if file.name == EVENTS and file.is_dir():
+                if file.name in (EVENTS, FRONT) and file.is_dir():
                     shutil.rmtree(file)
                 else:
                     file.unlink(missing_ok=True)
@@ -59,7 +61,8 @@ class RunFolder:
 
     def write(self, name: str, content: bytes | str) -> Path:
         target = self.open() / name
-        partial = target.with_name(f".{name}.partial")
+        partial = target.with_name(f".{target.name}.partial")
+        target.parent.mkdir(exist_ok=True)
         try:
             partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             return partial.replace(target)
