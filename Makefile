@@ -1,4 +1,5 @@
-# Every target makes .venv first. PYTHON=/path/to/python3.12 chooses the interpreter.
+# Every target makes .venv first. PYTHON=/path/to/python3.12 chooses the interpreter, and TORCH_INDEX=URL
+# the package index for torch, such as PyTorch's own one for CPU builds.
 VENV := .venv
 BIN := $(VENV)/bin
 # Asked for by itself, so that a CPU build which is already at hand is taken before other packages pull in another.
@@ -18,7 +19,7 @@ lint: $(VENV)/.installed
 	$(BIN)/mypy
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(TORCH)
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 	touch $@
 

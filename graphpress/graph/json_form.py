@@ -14,13 +14,14 @@ from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Edge, Graph, Node
 from graphpress.util.json_file import expect, fields_of, number, read_json
 
 FORMAT_VERSION = 1
+JSON_STARTS = ("{", "[", "//", "/*", "#", "```")  # the last four are not JSON, but deserve its error message
 MAX_BYTES, MAX_NODES, MAX_OPTIONS = 200_000_000, 20_000, 256
 
 
 def looks_like_json(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(4096)
-    return head.decode(json.detect_encoding(head), errors="ignore").lstrip().startswith(("{", "["))
+    return head.decode(json.detect_encoding(head), errors="ignore").lstrip().startswith(JSON_STARTS)
 
 
 def read_graph(path: Path) -> Graph:
