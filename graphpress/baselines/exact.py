@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from graphpress.envs.compression import CompressionEnv
 from graphpress.envs.interface import Scores
 from graphpress.envs.program import solve
+from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 
+SHORTLIST = 5  # options per node
 PROVEN = 2e-4  # the solver stops at a gap of 1e-4
 
 
@@ -22,14 +26,33 @@ class Exact:
         if self._solved:
             return np.empty((0, len(env.order)), np.int64)
         self._solved = True
-        found = solve(env.tables, env.limits, self._seconds, env.unit * len(env.order))
-        longer = "Its time is the lesser of --param exact.seconds and its share of --time-limit."
-        if found.plan is None or not env.fits(found.plan):
-            self.remarks.append(f"exact found no plan, and offers the cheapest one known. {longer}")
-            return env.witnesses[:1]
-        if found.gap > PROVEN:
-            self.remarks.append(f"exact ran out of time; the optimum may lie {found.gap:.2%} below its plan. {longer}")
-        return found.plan[None]
+        end = time.monotonic() + self._seconds
+        # With widths the whole program can outlast its time without a plan, so a small one goes first.
+        pruned = any(node.inputs or node.outputs for node in env.tables.graph.nodes)
+        fallback = self._among_shortlists() if pruned else None
+        found = solve(env.tables, env.limits, end - time.monotonic(), env.unit * len(env.order))
+        plans = np.array([x for x in (found.plan, fallback, env.witnesses[0]) if x is not None and env.fits(x)])
+        if found.gap > PROVEN or found.plan is None or not env.fits(found.plan):
+            gap = f"; the optimum may lie {found.gap:.2%} below it" if PROVEN < found.gap < 1 else ""
+            self.remarks.append(
+                f"exact did not prove its plan optimal{gap}. "
+                "Its time is the lesser of --param exact.seconds and its share of --time-limit."
+            )
+        best: Array = plans[[env.tables.totals(plans)[:, LOSS].argmin()]]
+        return best
+
+    def _among_shortlists(self) -> Array | None:
+        """The optimum over each node's cheapest options at the graph's prices, and the first witness's."""
+        env, prices = self._env, self._env.prices
+        ranked = (
+            np.argsort(env.tables.local(node, prices.reference) @ prices.weights) for node in range(len(env.order))
+        )
+        menus = [
+            sorted({*row[:SHORTLIST].tolist(), int(safe)}) for row, safe in zip(ranked, env.witnesses[0], strict=True)
+        ]
+        tables = Tables(env.tables.graph.restricted(menus))
+        plan = solve(tables, env.limits, self._seconds / 2, env.unit * len(menus)).plan
+        return None if plan is None else np.array([menu[choice] for menu, choice in zip(menus, plan, strict=True)])
 
     def tell(self, scores: Scores) -> dict[str, float]:
         return {}

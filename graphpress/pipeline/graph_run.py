@@ -19,11 +19,7 @@ DEFAULT_BUDGETS = {"bytes": Budget(0.25, relative=True)}
 
 def read_tables(request: Request, path: Path) -> Tables:
     tables = Tables(read_graph(path))
-    given = {"--data": request.data, "--val": request.val, "--test": request.test, "--max-drop": request.max_drop}
-    given |= {"--threads": request.threads if request.threads > 1 else None}
-    if flags := [flag for flag, value in given.items() if value is not None] + ["--minimize"] * (
-        len(request.minimize) == 1
-    ):
+    if flags := request.flags_that_need_a_model():
         raise InputError(
             f"{flags[0]} needs a model, and {path} is a JSON graph, on which nothing can be measured. "
             "Leave the flag out, or give the ONNX file as --input."

@@ -37,6 +37,7 @@ class Searches:
         self._methods = {name: find_method(name) for name in request.search.methods}
         self._reward = load_reward(request.search.reward)
         self._boards: dict[str, Any] = {}
+        self._header: list[str] = []  # the last one in the log of episodes
         self._steps = Counter[str]()  # evaluations in earlier rounds
 
     def environment(self, tables: Tables, aims: Costs, predictor: Predictor | None = None) -> CompressionEnv:
@@ -113,7 +114,8 @@ class Searches:
             nonlocal episodes
             path, figures = self._folder.open() / EPISODES, np.column_stack([*scores.figures.values()]).tolist()
             header = ["format_version", "method", "round", "episode", "fits", *scores.figures, *(n.id for n in nodes)]
-            rows: list[list[Any]] = [] if path.exists() else [header]
+            rows: list[list[Any]] = [] if header == self._header else [header]  # a later round may have more nodes
+            self._header = header
             for plan, fits, numbers in zip(plans, np.broadcast_to(scores.fits, len(plans)), figures, strict=True):
                 episodes += 1
                 settings = map(list.__getitem__, menus, plan.tolist())
