@@ -1,4 +1,4 @@
-"""Simulated annealing from the best of the ladder's starts."""
+"""Simulated annealing from the best of the ladder's starts and of some random plans."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from graphpress.envs.interface import Environment, Scores
 from graphpress.util.arrays import Array
 
 DRAWS = 32  # moves drawn per evaluation; those that break a budget are dropped unscored
+RANDOM_STARTS = 50
 RUNG_SHARE = 0.8  # of changes that move along the first axis
 
 
@@ -19,7 +20,7 @@ class Annealing:
     def __init__(self, env: Environment, seed: int, evaluations: int, config: AnnealingConfig) -> None:
         self._config = config
         self._env, self._ladder, self._rng = env, Ladder(env), np.random.default_rng(seed)
-        self._starts = self._ladder.starts()
+        self._starts = np.concatenate([self._ladder.starts(), self._ladder.scattered(self._rng, RANDOM_STARTS)])
         self._plan, self._loss = self._starts[0], math.inf
         self._evaluations, self._done = max(evaluations, 1), 0
         self._seen: set[bytes] = set()

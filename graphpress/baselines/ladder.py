@@ -55,6 +55,11 @@ class Ladder:
             points[..., axis] += low[:, None]
         return self.allowed(points)
 
+    def scattered(self, rng: np.random.Generator, count: int) -> Array:
+        """Positions are drawn at random and then levelled, or the first nodes would spend the whole budget."""
+        spread = rng.uniform(0, 1, (count, 1, 2))  # from nearly uniform plans to wild ones
+        return self.levelled(spread * rng.uniform(0, self.top + 0.5, (count, *self.top.shape)))
+
     def starts(self) -> Array:
         """Where a search may begin: the uniform plans made to fit, also with the early (large) nodes lowered."""
         uniform = self.points(self.env.uniform_plans())
