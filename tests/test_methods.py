@@ -123,7 +123,7 @@ def test_ppo_tries_an_option_that_the_tables_all_but_rule_out():
 
 def test_ddpg_heats_up_without_learning_then_improves_as_its_noise_decays():
     env, log = environment(6)[0], []
-    agent = DDPG(env, 0, DDPGConfig(heat_up=60, noise_decay=0.99, actor_lr=1e-3))
+    agent = DDPG(env, 0, DDPGConfig(heat_up=60, noise=0.5, noise_decay=0.99, actor_lr=1e-3))
     run_search(agent, env, 500, listener=lambda _, scalars: log.append(scalars))
     assert ["ddpg/noise" in scalars for scalars in log[:4]] == [False, False, False, True]
     assert log[3]["ddpg/noise"] == pytest.approx(0.5 * 0.99**20)
