@@ -41,6 +41,7 @@ def compressed(cnn_files, tmp_path_factory):
 def test_a_run_writes_a_model_within_its_budget_and_reports_that_file(compressed, cnn_files):
     (out, result), net = compressed, residual_cnn()
     names = {"model.onnx", "plan.json", "graph.json", "result.json", "report.html", "policy.npz", "tensorboard"}
+    names.add("episodes.csv")
     assert {path.name for path in out.iterdir()} == names
     assert result["costs"]["bytes"] == (out / "model.onnx").stat().st_size <= 0.2 * cnn_files[0].stat().st_size
     right = net.outputs((out / "model.onnx").read_bytes()).argmax(1) == np.load(cnn_files[1])["labels"]
@@ -100,7 +101,7 @@ def test_all_methods_share_tags_and_evaluations_and_the_best_plan_is_kept(graph_
     for name in found:
         tags = EventAccumulator(str(tmp_path / "out/tensorboard" / name)).Reload().Tags()
         assert {"best/loss", "best/bytes", "batch/reward"} <= set(tags["scalars"])
-        assert ("ppo/entropy" in tags["scalars"]) == (name == "ppo")
+        assert ("ppo/entropy" in tags["scalars"]) == name.startswith("ppo")
         assert tags["tensors"] == ["settings/text_summary"]
     assert "\x1b" not in capsys.readouterr().out
     assert "<script>" not in (tmp_path / "out/report.html").read_text()

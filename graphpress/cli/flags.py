@@ -25,7 +25,7 @@ def make_parser(command: str, prog: str) -> Parser:
     parser = Parser(prog, usage, COMMANDS[command] + " Without --input, runs a small example.", allow_abbrev=False)
 
     add = parser.add_argument_group("input").add_argument
-    add("--input", type=Path, metavar="FILE", help="an ONNX model or a JSON graph")
+    add("--input", type=Path, metavar="FILE", help="an ONNX model, a JSON graph, or a folder of graphs")
     add(
         "--data",
         type=Path,
