@@ -121,6 +121,7 @@ def test_a_pin_that_cannot_hold_is_refused(cnn_files, tmp_path, capsys, flags, c
 
 def test_every_technique_is_offered_and_the_front_is_measured(cnn_files, tmp_path):
     flags = ["--test", cnn_files[1], "--max-macs", 0.7, "--pareto", 3, "--minimize", "size", "--quiet"]
+    flags += ["--techniques", "all"]
     code, result = run("train", tmp_path, *on_model(cnn_files), *flags)
     names = {option.name[:4] for node in read_graph(tmp_path / "graph.json").nodes for option in node.options}
     assert code == 0
