@@ -165,3 +165,12 @@ def test_the_graph_in_the_docs_can_be_searched(tmp_path):
     (tmp_path / "g.json").write_text((ROOT / "docs/formats.md").read_text().split("```json")[1].split("```")[0])
     code, result = run("train", tmp_path / "out", "--input", tmp_path / "g.json", "--max-size", "40kB", *QUICK)
     assert (code, result["costs"]["bytes"], result["predicted_loss"]) == (0, 24_600, 0.03)
+
+
+def test_labels_that_the_original_gets_wrong_do_not_set_the_drop(cnn_files, tmp_path):
+    data = dict(np.load(cnn_files[1]))
+    np.savez(tmp_path / "shifted.npz", **data | {"labels": (data["labels"] + 1) % 10})
+    flags = ["--input", cnn_files[0], "--data", tmp_path / "shifted.npz", "--max-size", 0.25, "--epochs", 0, "--quiet"]
+    _, result = run("train", tmp_path / "out", *flags)
+    assert result["validation"]["drop_name"] == "per cent of top-1 answers changed"
+    assert "gets only 0.0% of the labels" in result["warnings"][0]

@@ -40,7 +40,9 @@ def redundant_mlp(seed=0):
 def mlp_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlp")
     files = redundant_mlp().save(folder)
-    code, result = run("train", folder / "out", *on_model(files), "--max-macs", 0.32, "--max-size", 0.3, "--quiet")
+    code, result = run(
+        "train", folder / "out", *on_model(files), "--max-macs", 0.32, "--max-size", 0.3, "--seed", 3, "--quiet"
+    )
     assert code == 0
     return files, folder / "out", result
 
@@ -59,14 +61,15 @@ def test_width_rank_and_precision_are_chosen_together(mlp_run):
 
 def test_a_plan_rebuilds_the_same_model_without_a_search(mlp_run, tmp_path):
     files, out, _ = mlp_run
-    code, result = run("train", tmp_path, *on_model(files), "--plan", out / "plan.json", "--quiet")
+    code, result = run("train", tmp_path, *on_model(files)[:4], "--plan", out / "plan.json", "--quiet")
     assert (code, result["method"], result["budgets"].keys()) == (0, "replay", {"bytes", "macs"})
+    assert [layer["original"]["macs"] for layer in result["layers"][:2]] == [48 * 64, 64 * 96]
     assert (tmp_path / "model.onnx").read_bytes() == (out / "model.onnx").read_bytes()
 
 
 def test_a_plan_fits_retrained_weights_and_an_edit_is_checked_against_its_budgets(mlp_run, tmp_path, capsys):
     retrained, plan = redundant_mlp(seed=1), json.loads((mlp_run[1] / "plan.json").read_text())
-    flags = [*on_model(retrained.save(tmp_path)), "--quiet", "--plan"]
+    flags = [*on_model(retrained.save(tmp_path))[:4], "--quiet", "--plan"]
     assert run("train", tmp_path / "a", *flags, mlp_run[1] / "plan.json")[0] == 0
     assert retrained.error((tmp_path / "a/model.onnx").read_bytes()) < 0.05
     plan["settings"]["first:width"] = "keep61"
@@ -77,7 +80,7 @@ def test_a_plan_fits_retrained_weights_and_an_edit_is_checked_against_its_budget
 
 
 def test_a_plan_for_another_architecture_is_refused_by_name(mlp_run, cnn_files, tmp_path, capsys):
-    assert run("train", tmp_path, *on_model(cnn_files), "--plan", mlp_run[1] / "plan.json")[0] == 2
+    assert run("train", tmp_path, *on_model(cnn_files)[:4], "--plan", mlp_run[1] / "plan.json")[0] == 2
     assert "another architecture: layer 'stem'" in capsys.readouterr().err
 
 

@@ -74,3 +74,14 @@ def test_refit_learns_which_group_of_terms_is_off():
     priors = {"all": 1.0, "kernel": 1.0, "noise": 1e-3}
     corrected = fit_terms(terms, [{"a1": 1}, {"a1": 1, "b1": 1}], np.array([2.0, 8.0]), priors)
     assert (corrected["a2"], corrected["b2"]) == pytest.approx((2, 6), rel=0.01)
+
+
+def test_a_detector_whose_scores_die_has_a_large_error_beside_its_boxes():
+    before = RNG.random((20, 6, 50)) * np.array([640] * 4 + [1] * 2)[:, None]
+    assert compare("output0", before, before * np.array([1] * 4 + [0] * 2)[:, None]).drop.value > 50
+
+
+def test_a_decoder_is_judged_on_its_logits_and_not_its_cache():
+    answers = [[RNG.standard_normal((1, 4, 9)), RNG.standard_normal((1, 2, 4, 3))] for _ in range(3)]
+    metric = choose_metric(["logits", "present.0.key"], answers, None)
+    assert (metric.outputs, metric.scores) == ((0,), True)

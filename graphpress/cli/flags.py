@@ -5,13 +5,16 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from graphpress.cli.parsing import Parser, ranged, spellings
 from graphpress.cli.search_flags import add_search_flags, search_config
 from graphpress.errors import InputError
 from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
+from graphpress.models.config import PPOConfig
 from graphpress.pipeline.request import PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
+from graphpress.search.methods import SearchConfig
 
 COMMANDS = {
     "train": "Compress a model, or search a JSON graph, with the PPO agent.",
@@ -138,10 +141,13 @@ def _refuse_idle_flags(request: Request) -> None:
     searching |= {
         "--predictor": request.predictor != Request.predictor,
         "--minimize": request.minimize != Request.minimize,
+        "A flag of the search methods": replace(request.search, seed=0, ppo=SearchConfig().ppo) != SearchConfig()
+        or replace(request.search.ppo, pretrained=False) != PPOConfig(pretrained=False),
     }
     if request.plan and (flag := next(filter(searching.get, searching), None)):
         raise InputError(f"{flag} steers a search, and --plan replaces the search. Drop one of them.")
-    if "pruning" not in (request.techniques or TECHNIQUES) and not request.pins and any(pruning.values()):
+    cuts = any((pin.setting or "").startswith("keep") for pin in request.pins)
+    if "pruning" not in (request.techniques or TECHNIQUES) and not cuts and any(pruning.values()):
         raise InputError(f"{next(filter(pruning.get, pruning))} needs pruning among --techniques. Add it there.")
     if request.budgets and request.minimize != Request.minimize and not request.pareto:
         raise InputError("--minimize goes with --max-drop alone: within other budgets, the loss is minimised. Drop it.")

@@ -37,12 +37,13 @@ def nearest(table: Tensor, values: Tensor) -> Tensor:
 @cache
 def _bin_errors(bits: int) -> Tensor:
     """(bins, tables, reaches): the mean squared rounding error in each bin, for a channel whose largest weight is 1."""
-    points = (torch.arange(BINS * 8) + 0.5) / (BINS * 4) - 1
+    fine = 2 ** max(bits - 5, 1)  # points per bin, enough to resolve the closest levels
+    points = (torch.arange(BINS * fine) + 0.5) / (BINS * fine / 2) - 1
     errors = []
     for table in level_tables(bits):
         scales = REACHES / table[-1]
         rounded = table[nearest(table, points[:, None] / scales)] * scales
-        errors.append((points[:, None] - rounded).square().view(BINS, 8, -1).mean(1))
+        errors.append((points[:, None] - rounded).square().view(BINS, fine, -1).mean(1))
     return torch.stack(errors, 1)
 
 

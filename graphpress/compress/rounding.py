@@ -56,7 +56,7 @@ def factorise(covariance: Tensor, rows: int) -> Factors:
     damping = 0.003 + 0.25 * inputs / rows
     ascending = variance.argsort(dim=1, stable=True)  # the busiest inputs are rounded first, with most help left
     for attempt in range(8):
-        matrix = covariance.take_along_dim(ascending[:, :, None], 1).take_along_dim(ascending[:, None], 2)
+        matrix = _permuted(covariance, ascending)
         ridge = damping * 4**attempt * (variance + 0.1 * mean)
         matrix.diagonal(dim1=1, dim2=2).add_(ridge.gather(1, ascending))
         lower, failed = torch.linalg.cholesky_ex(matrix)
@@ -65,6 +65,12 @@ def factorise(covariance: Tensor, rows: int) -> Factors:
             feedback = lower.div_(pivots[:, None, :]).tril_(-1).mT.flip(1, 2).contiguous()
             return Factors(ascending.flip(1), feedback, pivots.flip(1).square())
     return Factors.uncorrelated(variance)
+
+
+def _permuted(matrices: Tensor, orders: Tensor) -> Tensor:
+    if len(matrices) == 1:  # needs no matrix of indices
+        return matrices.index_select(1, orders[0]).index_select(2, orders[0])
+    return matrices.take_along_dim(orders[:, :, None], 1).take_along_dim(orders[:, None], 2)
 
 
 def round_weight(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from graphpress.measure.runtime import open_session
@@ -12,8 +14,9 @@ from graphpress.util.arrays import Feed
 SHAPE_LENGTH = 16
 
 
-def gather_facts(network: Network, feed: Feed) -> Facts:
-    static = set(network.constants)
+def gather_facts(network: Network, feed: Feed, weights: Collection[str] = ()) -> Facts:
+    """What is computed from `weights` is not static, since a plan changes them."""
+    static = network.constants.keys() - weights
     for node in network.nodes:
         if static.issuperset(reads(node)) and not node.op_type.startswith("Random"):
             static.update(node.output)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ from graphpress.util.parallel import parallel_map
 Answer = list[Any]  # the outputs for one feed
 SCORE_NAMES = re.compile("logit|prob|score|class", re.IGNORECASE)
 VALUE_NAMES = re.compile("embed|feat|hidden|pool|box|regress", re.IGNORECASE)
+CACHE_NAMES = re.compile("^present|past|key_values", re.IGNORECASE)  # a decoder's state, not its answer
 Z95 = 1.96
 WORST = 1e3  # the loss of an answer that is not finite or has another shape
 
@@ -59,12 +60,20 @@ class Metric:
     outputs: tuple[int, ...]
     scores: bool
     probabilities: tuple[bool, ...]  # per judged output: whether a softmax has been applied already
-    variances: tuple[float, ...]
+    variances: tuple[Array, ...]  # per judged output: one number, or one per channel
 
     def log_probabilities(self, answer: Answer, temperature: float = 1.0) -> list[Array]:
         rows = [np.asarray(answer[index], np.float64) for index in self.outputs]
         logits = [np.log(x.clip(1e-30)) if done else x for x, done in zip(rows, self.probabilities, strict=True)]
         return [log_softmax(x.reshape(-1, x.shape[-1]) / temperature, axis=1) for x in logits]
+
+    def standardised(self, answer: Answer) -> list[Array]:
+        scaled = []
+        for index, variance in zip(self.outputs, self.variances, strict=True):
+            x = np.asarray(answer[index], np.float64)
+            fits = all(n in (1, size) for n, size in zip(variance.shape[::-1], x.shape[::-1], strict=False))
+            scaled.append(x / np.sqrt(variance if fits else variance.mean()))  # another split may have another length
+        return scaled
 
     def loss(self, original: Answer, answer: Answer, temperature: float = 1.0) -> float:
         if any(np.shape(original[index]) != np.shape(answer[index]) for index in self.outputs):
@@ -74,21 +83,22 @@ class Metric:
                 pairs = zip(*(self.log_probabilities(x, temperature) for x in (original, answer)), strict=True)
                 parts = [np.where(p > -700, np.exp(p) * (p - q), 0).sum(1).mean() for p, q in pairs]
             else:
-                changes = [np.subtract(answer[i], original[i], dtype=np.float64) for i in self.outputs]
-                parts = [np.square(d).sum() / max(d.size, 1) / v for d, v in zip(changes, self.variances, strict=True)]
+                pairs = zip(self.standardised(original), self.standardised(answer), strict=True)
+                parts = [np.square(a - b).sum() / max(a.size, 1) for a, b in pairs]
         loss = float(np.mean(parts))
         return min(max(loss, 0.0), WORST) if math.isfinite(loss) else WORST
 
     def of_joined(self) -> Metric:
-        """For a list of just the judged outputs, with scores as logits."""
-        return replace(self, outputs=tuple(range(len(self.outputs))), probabilities=(False,) * len(self.outputs))
+        """For a list of just the judged outputs, with scores as logits and other values standardised."""
+        count = len(self.outputs)
+        return Metric(tuple(range(count)), self.scores, (False,) * count, (np.ones(()),) * count)
 
     def steady_temperature(self, originals: Sequence[Answer]) -> float:
         """A confident classifier's KL comes from a few doubtful samples. Softened scores let every sample count."""
         temperature = 1.0
         while self.scores and temperature < 64:
-            rows = np.concatenate([self.log_probabilities(answer, temperature)[0] for answer in originals])
-            if np.exp(rows.max(1)).mean() <= 0.5 + 0.5 / rows.shape[1]:
+            tops = np.concatenate([self.log_probabilities(answer, temperature)[0].max(1) for answer in originals])
+            if np.exp(tops).mean() <= 0.5 + 0.5 / originals[0][self.outputs[0]].shape[-1]:
                 break
             temperature *= 1.25
         return temperature
@@ -139,6 +149,7 @@ def choose_metric(names: Sequence[str], originals: Sequence[Answer], labels: Arr
     """Float outputs are judged; whole numbers, such as a predicted class, only if there is nothing else."""
     kinds = [x.dtype.kind if isinstance(x, np.ndarray) else "O" for x in originals[0]]
     judged = [i for i, kind in enumerate(kinds) if kind == "f"] or [i for i, kind in enumerate(kinds) if kind in "biu"]
+    judged = [index for index in judged if not CACHE_NAMES.search(names[index])] or judged
     if not judged:
         raise InputError(
             "The model has no numeric tensor among its outputs, so quality cannot be measured. Export one."
@@ -174,11 +185,19 @@ def _are_scores(name: str, values: list[Array], normalised: bool, labelled: bool
     return bool(labelled or SCORE_NAMES.search(name) or decisive)
 
 
-def _variance(values: list[Array]) -> float:
-    """Across samples, so that a model that always gives the mean answer has a relative error of 1."""
+def _variance(values: list[Array]) -> Array:
+    """Across samples, so that a model that always gives the mean answer has a relative error of 1.
+
+    A detector has boxes in pixels beside scores below 1, along the shorter of two axes, so each channel gets its own.
+    """
     alike = len({x.shape[1:] for x in values}) == 1
     rows = np.concatenate(values if alike else [x.reshape(-1) for x in values])
-    return float(rows.var(0).mean()) or float(np.square(rows).mean()) or 1.0 if rows.size else 1.0
+    if not rows.size or not (spread := rows.var(0)).any():
+        return np.array(float(np.square(rows).sum()) / max(rows.size, 1) or 1.0)
+    if spread.ndim == 2:
+        channels = spread.mean(int(spread.shape[1] > spread.shape[0]), keepdims=True)
+        return np.asarray(channels.clip(1e-8 * channels.max()))
+    return np.array(spread.mean())
 
 
 def _mean(values: Array) -> Estimate:

@@ -215,7 +215,7 @@ def _regroup(trace: Trace, node: NodeProto) -> list[Channels]:
             break
         blocks.append(size)
     blocks += [count // math.prod(blocks)] * (math.prod(blocks) < count)
-    heads = int(np.argmax(blocks[:-1]))
+    heads = max(range(len(blocks) - 1), key=lambda n: (blocks[n] != 3, blocks[n], n))  # a 3 is query, key and value
     by_head = np.moveaxis(channels.ids.reshape(blocks), heads, 0).reshape(blocks[heads], -1)
     trace.join(by_head)
     return [Channels(axis + heads, by_head[:, 0])]

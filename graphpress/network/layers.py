@@ -50,8 +50,10 @@ class Layer:
         return np.moveaxis(weight, self.axis, 0).reshape(self.groups, channels // self.groups, -1)
 
     def from_matrix(self, matrix: Array, shape: tuple[int, ...]) -> Array:
-        moved = (shape[self.axis], *shape[: self.axis], *shape[self.axis + 1 :])
-        return np.moveaxis(matrix.reshape(moved), 0, self.axis)
+        return np.moveaxis(matrix.reshape(self.channels_first(shape)), 0, self.axis)
+
+    def channels_first(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[self.axis], *shape[: self.axis], *shape[self.axis + 1 :]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,9 @@ class Samples:
     @property
     def row_labels(self) -> Array | None:
         return None if self.labels is None else self.labels[self.rows]
+
+    def feeds_for(self, samples: float) -> int:
+        return math.ceil(samples / self.batch)
 
     def split(self, feeds: int) -> tuple[Samples, Samples]:
         """The first `feeds` feeds, and the rest."""

@@ -28,7 +28,7 @@ class Bench:
     def __init__(self, work: Workload, profile: Profile, fitting: Samples, progress: Progress) -> None:
         self.work, self.profile, self._progress = work, profile, progress
         count = progress.clock.affordable(
-            FITTING_TIME, FITTING_PASSES * work.calibration_feed_seconds, len(fitting), 16
+            FITTING_TIME, FITTING_PASSES * work.calibration_feed_seconds, len(fitting), fitting.feeds_for(16)
         )
         self._fitting = fitting.split(count)[0]
         self._folder = tempfile.TemporaryDirectory(prefix="graphpress-")  # refitted models, which are slow to make

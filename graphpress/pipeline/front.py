@@ -40,7 +40,7 @@ def aims_for(tables: Tables, loss: float, minimize: tuple[str, ...]) -> Costs:
 
 def play_front(rounds: Rounds, kept: Trial, count: int, minimize: tuple[str, ...]) -> list[Trial]:
     """Up to `count` measured plans that no other beats in loss and in all minimised costs, the best quality first."""
-    low = max(float(int8_totals(rounds.tables)[LOSS]), 1e-9)
+    low = float(int8_totals(rounds.tables)[LOSS]) or max(kept.loss / LEAST_SPAN, 1e-4)
     targets = np.geomspace(low, max(BEYOND * kept.loss, LEAST_SPAN * low), count + count // 4)
     for target in _ends_first(targets.tolist()):
         if rounds.time_for_another and not any(0.8 < trial.loss / target < 1.25 for trial in rounds.trials):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpress.errors import BudgetError
+from graphpress.errors import BudgetError, InputError
 from graphpress.graph.budgets import miss_text, resolve
 from graphpress.graph.graph import Costs
 from graphpress.graph.json_form import graph_text
@@ -17,7 +17,7 @@ from graphpress.measure.runtime import open_session
 from graphpress.network.layers import Skipped
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.front import play_front
-from graphpress.pipeline.plan_file import plan_document, replaying
+from graphpress.pipeline.plan_file import check_architecture, plan_document
 from graphpress.pipeline.predictors import OutputSum
 from graphpress.pipeline.profiling import make_profile
 from graphpress.pipeline.request import Request
@@ -26,7 +26,7 @@ from graphpress.pipeline.searches import Searches
 from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Outcome, Trial, overshoot
 from graphpress.pipeline.within_budgets import play_within_budgets, rank, with_noise
 from graphpress.pipeline.within_drop import joint_cost, play_within_drop
-from graphpress.pipeline.workload import Workload, load_workload
+from graphpress.pipeline.workload import MIN_SAMPLES, Workload, load_workload
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import FRONT, RunFolder
 
@@ -39,7 +39,7 @@ LAST_CHECKS = 3
 def run_on_model(request: Request, folder: RunFolder, searches: Searches, progress: Progress) -> Outcome:
     work = load_workload(request, progress)
     if request.plan:
-        request = replaying(request, work.network, work.layers)
+        check_architecture(request, work.network, work.layers)
     elif not request.budgets and request.max_drop is None:
         request = replace(request, max_drop=DEFAULT_DROP)
     profile, findings = make_profile(request, work, progress)
@@ -58,7 +58,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     frozen = [
         Skipped(w.id, 0, f"not pruned: {w.frozen}") for w in (work.coupling.widths if pruning else ()) if w.frozen
     ]
-    return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes)
+    return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes, uncompressed=profile.uncompressed)
 
 
 def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progress: Progress) -> Outcome:
@@ -77,7 +77,9 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     outcome = replace(outcome, plan=plan_document(request, best, request.budgets, request.max_drop))
     if outcome.miss:
         kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
-        return replace(outcome, miss=outcome.miss + (f", or take {kept}." if kept else "."))
+        untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]
+        remedies = ", or add --techniques all" * untried + (f", or take {kept}" if kept else "")
+        return replace(outcome, miss=f"{outcome.miss}{remedies}.")
     folder.write("model.onnx", model)
     rounds.reserve_s = closing_s
     front = []
@@ -111,10 +113,9 @@ def _play(request: Request, rounds: Rounds, budgets: Costs, progress: Progress) 
     accepted = play_within_drop(rounds, request.max_drop, request.minimize)
     accepted = [trial for trial in accepted if joint_cost(trial.costs, request.minimize) < ceiling]
     if not accepted:
-        rest = "apart from its pinned layers " * any(pin.setting for pin in request.pins)
-        progress.warn(
-            f"No cheaper model held --max-drop {request.max_drop:g} on validation, so {rest}the result is the original."
-        )
+        forced = request.prune_range[0] or any(pin.setting for pin in request.pins)
+        result = "changes only what the flags force" if forced else "is the original"
+        progress.warn(f"No cheaper model held --max-drop {request.max_drop:g} on validation, so the result {result}.")
         accepted = [rounds.measure(first)]
     return accepted + sorted((trial for trial in rounds.trials if trial not in accepted), key=lambda trial: trial.loss)
 
@@ -152,7 +153,9 @@ class _Tester:
         self._originals: list[Answer] = []
         self._known: dict[bytes, Quality] = {}
         if work.test:
-            feeds = progress.clock.affordable(TEST_TIME, passes * work.feed_seconds, len(work.test.samples), 32)
+            feeds = progress.clock.affordable(
+                TEST_TIME, passes * work.feed_seconds, len(work.test.samples), work.test.samples.feeds_for(MIN_SAMPLES)
+            )
             self._split, self.seconds = work.test.first(feeds), feeds * passes * work.feed_seconds
             if feeds < len(work.test.samples):
                 progress.warn(f"The time limit left room for only {len(self._split.samples.rows)} test samples.")
@@ -160,7 +163,14 @@ class _Tester:
     def quality(self, model: bytes) -> Quality | None:
         work, split = self._work, self._split
         if split and model not in self._known:
-            self._originals = self._originals or split.answers(work.session, self._progress, "test", "original on test")
+            try:
+                self._originals = self._originals or split.answers(
+                    work.session, self._progress, "test", "original on test"
+                )
+            except InputError as error:  # too late to refuse the run, and no reason to lose its model
+                self._progress.warn(f"{error} Quality is reported from validation.")
+                self._split = None
+                return None
             answers = split.answers(open_session(model), self._progress, "test", "result on test")
             self._known[model] = work.metric.compare(
                 self._originals, answers, split.samples.row_labels, len(split.samples.rows)

@@ -57,7 +57,9 @@ class Offers:
                 raise InputError(
                     f"{node.id!r} cannot take the setting that it is pinned to. Choose from its options in graph.json."
                 )
-        return replace(profile.restricted(menus), untouched={i for i, pin in self.layers.items() if pin.untouched})
+        untouched = {index for index, pin in self.layers.items() if pin.untouched}
+        uncompressed = {node.id: node.options[0].costs for node in profile.graph.nodes}
+        return replace(profile.restricted(menus), untouched=untouched, uncompressed=uncompressed)
 
     def _allows(self, index: int, choice: Setting | int, first: Setting | int) -> bool:
         if isinstance(choice, int):

@@ -54,7 +54,8 @@ class OutputSum:
         """The judged outputs over all samples; scores as log-probabilities, in which changes can be added."""
         metric = self._metric
         rows = [
-            metric.log_probabilities(a) if metric.scores else [np.ravel(a[i]) for i in metric.outputs] for a in answers
+            metric.log_probabilities(a) if metric.scores else list(map(np.ravel, metric.standardised(a)))
+            for a in answers
         ]
         return [np.concatenate(parts).astype(np.float32) for parts in zip(*rows, strict=True)]
 

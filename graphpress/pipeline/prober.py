@@ -12,7 +12,7 @@ from graphpress.network.samples import Samples
 from graphpress.pipeline.workload import Workload
 from graphpress.util.progress import Progress, counted
 
-MIN_FEEDS, MAX_FEEDS = 24, 128
+MIN_SAMPLES, MAX_SAMPLES = 24, 128
 PROBE_MACS = 1e12  # between those bounds, a set of probes gets about this much work
 
 
@@ -21,12 +21,14 @@ class Prober:
 
     def __init__(self, work: Workload, samples: Samples, macs: float, progress: Progress) -> None:
         self._work, self._samples, self._macs, self._progress = work, samples, macs, progress
-        self.temperature = work.metric.steady_temperature(work.validation_answers[:MAX_FEEDS])
+        self.temperature = work.metric.steady_temperature(work.validation_answers[: samples.feeds_for(MAX_SAMPLES)])
         self.scale = 1.0
         self._originals: list[Answer] = []
 
     def feeds_for(self, probes: int, time_share: float) -> int:
-        wanted = min(len(self._samples), max(MIN_FEEDS, int(PROBE_MACS / (probes * self._macs + 1))))
+        wanted = min(
+            len(self._samples), max(self._samples.feeds_for(MIN_SAMPLES), int(PROBE_MACS / (probes * self._macs + 1)))
+        )
         return self._progress.clock.affordable(
             time_share, 0.7 * probes * self._work.calibration_feed_seconds, wanted, 2
         )

@@ -39,6 +39,7 @@ class Profile:
     meanings: list[list[Meaning]]  # by node and option
     rankings: list[Ranking] = field(default_factory=list)
     untouched: set[int] = field(default_factory=set)  # layers that no build may refit
+    uncompressed: dict[str, Costs] = field(default_factory=dict)  # by node id; pins may have removed that option
 
     def settings(self, plan: Array) -> dict[int, Setting]:
         choices = (meanings[option].choice for meanings, option in zip(self.meanings, plan, strict=True))

@@ -29,9 +29,9 @@ from graphpress.util import provenance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 
-MAX_CALIBRATION_FEEDS = 1024
-STATISTICS_FEEDS, STATISTICS_MACS = 352, 5e11  # this many feeds without padding, or more if this much work allows
-ANCHOR_MACS, MIN_ANCHOR_FEEDS = 2e11, 96
+MAX_FITTING_SAMPLES = 1024
+STATISTICS_SAMPLES, STATISTICS_MACS = 256, 4e11  # this many without padding, or more if this much work allows
+ANCHOR_MACS, MIN_ANCHOR_SAMPLES = 2e11, 96
 ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
 ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
 
@@ -50,12 +50,12 @@ class Findings:
 def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Findings]:
     flow, clock, calibration = trace_flow(work.network, work.layers), progress.clock, work.calibration.samples
     # The probes get samples that the rounding has not been fitted to, where there are enough.
-    spare = min(probing.MAX_FEEDS, max(probing.MIN_FEEDS, len(calibration) - 512))
+    spare = calibration.feeds_for(min(probing.MAX_SAMPLES, max(probing.MIN_SAMPLES, len(calibration.rows) - 512)))
     aside, rest = calibration.split(spare)
-    fitting = (rest if len(rest) >= 3 * spare else calibration).split(MAX_CALIBRATION_FEEDS)[0]
+    fitting = (rest if len(rest) >= 3 * spare else calibration).split(calibration.feeds_for(MAX_FITTING_SAMPLES))[0]
     total_macs = count_macs(work.original, work.stopwatch.feed)
-    wanted = int(min(len(fitting), max(STATISTICS_FEEDS / fitting.real_share, STATISTICS_MACS / (total_macs + 1))))
-    some = fitting.split(clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, 16))[0]
+    wanted = max(fitting.feeds_for(STATISTICS_SAMPLES / fitting.real_share), int(STATISTICS_MACS / (total_macs + 1)))
+    some = fitting.split(clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16)))[0]
     with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
         statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some))
     builder = Builder(work.network, work.layers, flow, _round(work, statistics, progress), statistics.grids)
@@ -84,8 +84,8 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
             costs = {"bytes": sizes[index, setting], "latency_ms": short(ms), "macs": macs.get(index, 0)}
             of_weights, of_activations = found[index].losses(builder.variants[index], setting)
             pairs.append(layer_option(layer, setting, {"weights": of_weights, "activations": of_activations}, costs))
-        shape = list(work.network.constants[layer.weight].shape)
-        nodes.append(Node(layer.id, layer.op, tuple(option for option, _ in pairs), (shape.pop(layer.axis), *shape)))
+        shape = layer.channels_first(work.network.constants[layer.weight].shape)
+        nodes.append(Node(layer.id, layer.op, tuple(option for option, _ in pairs), shape))
         meanings.append([meaning for _, meaning in pairs])
     edges = tuple(Edge(*ends, short(latencies.conversion_ms.get(ends, 0.0))) for ends in sorted(flow.edges))
     fixed = {"bytes": fixed_bytes, "latency_ms": short(latencies.fixed_ms), "macs": macs.get(None, 0)}
@@ -127,8 +127,9 @@ def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: fl
     It is taken on validation, since a model is far surer of the training samples that calibration often uses.
     """
     settings = {index: Setting(WEIGHT_PROBE.bits, computes_of(layer)[-1]) for index, layer in enumerate(work.layers)}
-    wanted = min(len(work.validation.samples), max(MIN_ANCHOR_FEEDS, int(ANCHOR_MACS / (macs + 1))))
-    split = work.validation.first(progress.clock.affordable(0.02, work.feed_seconds, wanted, 16))
+    samples = work.validation.samples
+    wanted = min(len(samples), max(samples.feeds_for(MIN_ANCHOR_SAMPLES), int(ANCHOR_MACS / (macs + 1))))
+    split = work.validation.first(progress.clock.affordable(0.02, work.feed_seconds, wanted, samples.feeds_for(16)))
     answers = split.answers(open_session(builder.build(settings)), progress, "sensitivity", "scale of the losses")
     real = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
     predicted = sum(sum(found[index].losses(builder.variants[index], s)) for index, s in settings.items())

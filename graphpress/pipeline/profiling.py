@@ -8,22 +8,25 @@ import numpy as np
 
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
-from graphpress.graph.graph import COSTS, Graph
+from graphpress.graph.graph import COSTS
 from graphpress.graph.tables import COLUMNS, Tables
-from graphpress.pipeline.offers import make_offers
+from graphpress.pipeline.offers import Offers, make_offers
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.profile_approximations import add_approximations
 from graphpress.pipeline.profile_precision import Findings, profile_precision
 from graphpress.pipeline.profile_pruning import add_widths
 from graphpress.pipeline.request import TECHNIQUES, Request
+from graphpress.pipeline.within_budgets import LATENCY_AIM
 from graphpress.pipeline.workload import Workload
 from graphpress.util.progress import Progress
+
+STRUCTURE_TIME = 2.5  # the other profiles and one build take about this many times as long as the run so far
 
 
 def make_profile(request: Request, work: Workload, progress: Progress) -> tuple[Profile, Findings]:
     offers = make_offers(request, work)  # first, so that a mistyped pin costs no time
     profile, findings = profile_precision(work, progress)
-    if request.techniques is None and _needs_structure(request, profile.graph):
+    if request.techniques is None and _others_join(request, offers, profile, progress):
         saves_work = offers.timed or "macs" in request.budgets
         techniques = frozenset(TECHNIQUES) - (set() if saves_work else {"perforation", "sampling"})
         offers = replace(offers, techniques=techniques, timed=True)  # unasked, no MAC is saved at the price of time
@@ -38,14 +41,24 @@ def make_profile(request: Request, work: Workload, progress: Progress) -> tuple[
     return offers.apply(replace(profile, graph=replace(profile.graph, provenance=source))), findings
 
 
-def _needs_structure(request: Request, graph: Graph) -> bool:
-    """The other techniques make a run several times longer, so they stay out if the budgets hold at 3.5 bits."""
+def _others_join(request: Request, offers: Offers, profile: Profile, progress: Progress) -> bool:
+    """They make a run several times longer: they join if precision alone fails, or is strained and time allows."""
+    graph = replace(offers, layers={i: p for i, p in offers.layers.items() if not p.approximation}).apply(profile).graph
     budgets, tables = resolve(request.budgets, graph.original), Tables(graph)
-    menus = [[option.name for option in node.options] for node in graph.nodes]
-    sizes = tables.totals(np.array([[menu.index(name) for menu in menus] for name in ("w3", "w4")]))[
-        :, COLUMNS["bytes"]
-    ]
-    if not budgets or budgets.get("bytes", np.inf) < sizes.mean():
+
+    def fits(margin: float) -> bool:
+        limits = np.array([np.inf, *(budgets.get(key, np.inf) + 1e-9 for key in COSTS)])
+        limits[COLUMNS["latency_ms"]] *= margin
+        return bool(usage(tables, limits, find_witnesses(tables, limits)[0]) <= 1)
+
+    if (request.prune_range, request.ranking) != (Request.prune_range, Request.ranking) or not fits(1):
         return True
-    limits = np.array([np.inf, *(budgets.get(key, np.inf) + 1e-9 for key in COSTS)])
-    return bool(usage(tables, limits, find_witnesses(tables, limits)[0]) > 1)
+    menus = [[option.name for option in node.options] for node in graph.nodes]
+    narrow = np.array([[menu.index(name) if name in menu else 0 for menu in menus] for name in ("w3", "w4")])
+    roomy = budgets.get("bytes", np.inf) >= tables.totals(narrow)[:, COLUMNS["bytes"]].mean()
+    if budgets and roomy and fits(LATENCY_AIM):
+        return False
+    if progress.clock.left_s < STRUCTURE_TIME * progress.clock.elapsed_s:
+        progress.warn("The time limit left no room for pruning and low rank, which may give more here.")
+        return False
+    return True

@@ -33,7 +33,7 @@ from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
-GRID_FEEDS = 64
+GRID_SAMPLES = 64
 MOST_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
 
 
@@ -52,7 +52,7 @@ def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick:
         tick()
     done = fitting.editing.finish()
     del fitting
-    some = feeds.split(GRID_FEEDS)[0]
+    some = feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
     grids = gather_statistics(done.network, done.layers, done.flow, some, len(some), with_moments=False).grids
     return done.builder(variants, grids).build({part: settings[i].precision for part, i in enumerate(done.origins)})
 

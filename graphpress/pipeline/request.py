@@ -19,6 +19,7 @@ class Pin:
     pattern: str
     setting: str | None  # None keeps the layer as it is, and its widths whole
     literal: bool = False  # the pattern is a node's id, from a plan
+    shape: str = ""  # of that node's weight, if the plan says
 
 
 @dataclass(frozen=True)

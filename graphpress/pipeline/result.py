@@ -83,7 +83,12 @@ def _layers(outcome: Outcome) -> list[dict[str, Any]]:
         head = {"id": node.id, "op": node.op, "shape": node.shape, "setting": option.name}
         predicted = {"loss": option.loss, **graph.costs_of(index, plan)}
         rows.append(
-            head | {"original": node.options[0].costs, "predicted": predicted, "note": outcome.layer_notes.get(node.id)}
+            head
+            | {
+                "original": outcome.uncompressed.get(node.id, node.options[0].costs),
+                "predicted": predicted,
+                "note": outcome.layer_notes.get(node.id),
+            }
         )
     return rows
 

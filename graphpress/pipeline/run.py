@@ -11,6 +11,7 @@ from graphpress.errors import InputError
 from graphpress.graph.json_form import graph_text, looks_like_json
 from graphpress.pipeline.comparison_run import compare
 from graphpress.pipeline.graph_run import run_on_graph
+from graphpress.pipeline.plan_file import replaying
 from graphpress.pipeline.policy_run import train_policy
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.result import plan_document, result_document
@@ -46,6 +47,8 @@ def run_many(request: Request, clock: Clock) -> str:
 def run(request: Request, clock: Clock) -> dict[str, Any]:
     """Returns the content of result.json. Its `miss` says why a budget was not met, if one was not."""
     _check_files(request.files)
+    if request.plan and not looks_like_json(request.input):
+        request = replaying(request)
     folder, progress = RunFolder(request.out, request.overwrite, request.files), Progress(clock, request.quiet)
     with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
         if looks_like_json(request.input):

@@ -89,4 +89,5 @@ class Outcome:
     plan: dict[str, Any] | None = None  # the content of plan.json, for a model
     front: list[FrontModel] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    uncompressed: dict[str, Costs] = field(default_factory=dict)  # by node id, where that is not its first option
     layer_notes: dict[str, str] = field(default_factory=dict)  # why a layer cannot compute in int8

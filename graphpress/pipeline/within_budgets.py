@@ -8,10 +8,10 @@ from graphpress.pipeline.trial import Trial, overshoot
 
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
-LATENCY_AIM = 0.985  # the search aims under a latency budget, and the last check allows for noise above it
+LATENCY_AIM = 0.965  # the search aims under a latency budget, and the last check allows for noise above it
 LATENCY_NOISE = 1.03
 REFITTED_SIZE_AIM = 0.997  # a refit may add or drop a layer's input gains, and a miss would cost a slow build
-FIRST_REFITTED_AIM = 0.95  # pruned latencies are interpolated, and there may be time for only one build
+FIRST_REFITTED_AIM = 0.97  # pruned latencies are interpolated, and there may be time for only one build
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
 
 

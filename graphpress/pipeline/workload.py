@@ -28,7 +28,8 @@ from graphpress.util.progress import Progress, counted
 
 VALIDATION_SHARE = 0.25  # of --data, where there is no --val
 VALIDATION_TIME = 0.07  # share of the time limit for the original's answers; every measured plan takes about as long
-FEW_SAMPLES = 100
+MIN_SAMPLES, FEW_SAMPLES = 32, 100
+MAX_ANSWER_BYTES = 8e8  # of one model's outputs on a split, which are held at once
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Split:
         return as_bad_input(
             f"The model fails on a sample of {self.path}", "Check the samples' shapes and value ranges."
         )
+
+    def unlabelled(self) -> Split:
+        return Split(self.path, replace(self.samples, labels=None))
 
     def first(self, feeds: int) -> Split:
         return Split(self.path, self.samples.split(feeds)[0])
@@ -66,7 +70,7 @@ class Workload:
 
     @cached_property
     def facts(self) -> Facts:
-        return gather_facts(self.network, self.stopwatch.feed)
+        return gather_facts(self.network, self.stopwatch.feed, [layer.weight for layer in self.layers])
 
     @cached_property
     def coupling(self) -> Coupling:
@@ -104,7 +108,7 @@ def load_workload(request: Request, progress: Progress) -> Workload:
             reasons = "".join(f" {item.name}: {item.reason}." for item in skipped[:3])
             raise InputError(
                 f"{request.input} has no Conv, Gemm, MatMul or embedding weight that can be compressed.{reasons} "
-                "Give the float model, exported with its weights."
+                "Give a float model that has such layers."
             )
         bar.update()
         calibration, validation, test = _read_splits(request, network)
@@ -112,14 +116,24 @@ def load_workload(request: Request, progress: Progress) -> Workload:
         with calibration.blamed():
             timed = session if request.threads == 1 else open_session(original, request.threads)
             stopwatch = Stopwatch(timed, calibration.samples.first, request.threads)
-        for split in filter(None, (validation, test)):  # a fault in these must not wait for the end of the run
+        for split in filter(None, (validation, test)):  # a wrong shape must not wait for the end of the run
             with split.blamed():
                 session.run(None, split.samples.first)
         bar.update()
-    count = progress.clock.affordable(VALIDATION_TIME, _feed_seconds(stopwatch), len(validation.samples), 32)
-    validation = validation.first(count)
+    with validation.blamed():
+        answer_bytes = 1 + sum(getattr(x, "nbytes", 0) for x in session.run(None, validation.samples.first))
+    feeds = min(len(validation.samples), max(4, int(MAX_ANSWER_BYTES / answer_bytes)))
+    least = min(feeds, validation.samples.feeds_for(MIN_SAMPLES))
+    validation = validation.first(progress.clock.affordable(VALIDATION_TIME, _feed_seconds(stopwatch), feeds, least))
+    if test and len(test.samples) > (most := max(4, int(MAX_ANSWER_BYTES / answer_bytes))):
+        test = test.first(most)
+        progress.warn(f"The outputs are so large that only {len(test.samples.rows)} test samples are used.")
     answers = validation.answers(session, progress, "reference", "original on validation")
-    metric = choose_metric(network.outputs, answers, validation.samples.row_labels)
+    some = answers[: max(4, int(MAX_ANSWER_BYTES / 8 / answer_bytes))]  # it works on copies in float64
+    metric = choose_metric(network.outputs, some, validation.samples.row_labels)
+    if _labels_mislead(metric, answers, validation, progress):
+        validation, test = validation.unlabelled(), test and test.unlabelled()
+        metric = choose_metric(network.outputs, some, None)
     _check_labels(metric, answers[0], [split for split in (validation, test) if split], progress)
     _check_simplified(network, session, validation, metric, answers[0])
     calibration = _unpadded(calibration, session, metric)
@@ -180,6 +194,18 @@ def _unpadded(split: Split, session: Session, metric: Metric) -> Split:
     except InputError:
         return split
     return short if max(metric.loss(*pair) for pair in pairs) < 1e-7 else split
+
+
+def _labels_mislead(metric: Metric, answers: list[Answer], split: Split, progress: Progress) -> bool:
+    """A model that is right only by chance has no accuracy to lose, and --max-drop would pass any wreck of it."""
+    accuracy = metric.compare(answers, answers, split.samples.row_labels, len(split.samples.rows)).accuracy
+    if accuracy is None or accuracy.value > 100 / answers[0][metric.outputs[0]].shape[-1] + 10:
+        return False
+    progress.warn(
+        f"The original gets only {accuracy.value:.1f}% of the labels of {split.path} right, so they were not used. "
+        "Check their numbering and the preprocessing. Quality is measured against the original's answers."
+    )
+    return True
 
 
 def _check_labels(metric: Metric, answer: Answer, splits: list[Split], progress: Progress) -> None:
