@@ -5,11 +5,14 @@ import pytest
 from problems import residual_cnn
 
 from graphpress.errors import InputError
+from graphpress.graph.graph import Graph, Node, Option
+from graphpress.graph.tables import Tables
 from graphpress.measure.probes import run_probes
 from graphpress.measure.quality import answers_of, choose_metric
 from graphpress.measure.runtime import open_session
 from graphpress.measure.sensitivity import rounding_probes
 from graphpress.pipeline.refit import Term, fit_terms
+from graphpress.pipeline.within_budgets import _with_cheap_margin
 
 RNG = np.random.default_rng(0)
 
@@ -85,3 +88,10 @@ def test_a_decoder_is_judged_on_its_logits_and_not_its_cache():
     answers = [[RNG.standard_normal((1, 4, 9)), RNG.standard_normal((1, 2, 4, 3))] for _ in range(3)]
     metric = choose_metric(["logits", "present.0.key"], answers, None)
     assert (metric.outputs, metric.scores) == ((0,), True)
+
+
+@pytest.mark.parametrize(("faster_loss", "aim_ms"), [(1.05, 91), (2.0, 100)])
+def test_a_latency_margin_is_taken_only_where_it_is_cheap(faster_loss, aim_ms):
+    options = Option("slow", 1.0, {"latency_ms": 100}), Option("fast", faster_loss, {"latency_ms": 90})
+    tables = Tables(Graph((Node("n", "Conv", options),), ()))
+    assert _with_cheap_margin(tables, {"latency_ms": 100}) == {"latency_ms": pytest.approx(aim_ms)}

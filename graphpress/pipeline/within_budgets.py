@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
+from graphpress.envs.compression import CompressionEnv, NoPlanFits
 from graphpress.graph.graph import WIDTH, Costs
+from graphpress.graph.tables import Tables
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.trial import Trial, overshoot
 
@@ -12,6 +16,7 @@ LATENCY_AIM = 0.965  # the search aims under a latency budget, and the last chec
 LATENCY_NOISE = 1.03
 REFITTED_SIZE_AIM = 0.997  # a refit may add or drop a layer's input gains, and a miss would cost a slow build
 FIRST_REFITTED_AIM = 0.97  # pruned latencies are interpolated, and there may be time for only one build
+MARGINS, CHEAP = (0.97, 0.94, 0.91, 0.88), 0.15  # lower aims, taken while the loss rises by at most this share
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
 
 
@@ -34,6 +39,18 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Tr
     return sorted(trials, key=key)
 
 
+def _with_cheap_margin(tables: Tables, aims: Costs) -> Costs:
+    """Timings vary from run to run, so the last of a latency budget is not spent where it buys almost nothing."""
+    with suppress(NoPlanFits):
+        most, loose = (1 + CHEAP) * CompressionEnv(tables, aims).prices.level, aims
+        for margin in MARGINS if "latency_ms" in aims else ():
+            tighter = loose | {"latency_ms": margin * loose["latency_ms"]}
+            if CompressionEnv(tables, tighter).prices.level > most:
+                break
+            aims = tighter
+    return aims
+
+
 def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
@@ -43,6 +60,7 @@ def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
         known = len(rounds.bench.measured)
         careful = refits and not rounds.played and "latency_ms" in aims
         asked = aims | {"latency_ms": aims["latency_ms"] * FIRST_REFITTED_AIM} if careful else aims
+        asked = asked if refits else _with_cheap_margin(rounds.tables, asked)
         trials = rounds.play(asked)
         least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)
         widened = any(trial.aims != asked for trial in trials)
