@@ -67,8 +67,8 @@ def test_a_probe_through_stages_equals_a_run_of_the_whole_model():
     probed = list(run_probes(builder.network, builder.layers, rounding_probes(builder), feeds))
     assert len(probed) == 4 * 2 + 3
     for (index, setting), staged in probed:
-        whole = answers_of(open_session(builder.build({index: setting})), feeds)
-        losses = [metric.compare(originals, answers, None, 16).loss.value for answers in (staged, whole)]
+        whole = answers_of(open_session(builder.build({index: setting})), feeds[: len(staged)])
+        losses = [metric.compare(originals[: len(staged)], answers, None, 16).loss.value for answers in (staged, whole)]
         assert losses[0] == pytest.approx(losses[1], rel=0.1)
 
 

@@ -6,6 +6,7 @@ there on, on stored inputs, so it costs half a forward pass on average.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,12 +26,13 @@ class Probe:
     key: Hashable
     positions: Sequence[int]  # of the nodes that it changes
     piece: Callable[[range], Network]  # the changed nodes of a span that covers them
+    share: float = 1.0  # of the feeds that it runs on, from the first
 
 
 def run_probes(
     network: Network, layers: list[Layer], probes: Sequence[Probe], feeds: Sequence[Feed]
 ) -> Iterator[tuple[Hashable, list[Answer]]]:
-    """Each probe's key and its answer for each feed, in the order of the network."""
+    """Each probe's key and its answers, in the order of the network."""
     firsts = sorted({layer.positions[0] for layer in layers})
     cuts = [0, *firsts[:: -(-len(firsts) // MAX_STAGES)][1:], len(network.nodes)]
     lives, stages, example = [live_after(network, cut) for cut in cuts[1:]], [], feeds[0]
@@ -51,5 +53,8 @@ def run_probes(
             last = max(index for index, cut in enumerate(cuts[:-1]) if cut <= max(probe.positions))
             changed = Stage(probe.piece(range(cuts[first], cuts[last + 1])), lives[last], states[0])
             route = [changed, *stages[last + 1 :]]
-            yield probe.key, list(parallel_map(answer, ((route, sample) for sample in range(len(states)))))
+            yield (
+                probe.key,
+                list(parallel_map(answer, ((route, sample) for sample in range(math.ceil(probe.share * len(states)))))),
+            )
         states = list(parallel_map(stage.run, states))

@@ -7,7 +7,7 @@ layer. So one probe serves all widths of the weights, and one more each kind of 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphpress.compress.build import Builder
 from graphpress.compress.settings import Compute, Setting, computes_of
@@ -38,7 +38,12 @@ def _settings(builder: Builder, index: int) -> list[Setting]:
 
 
 def rounding_probes(builder: Builder) -> list[Probe]:
-    return [setting_probe(builder, i, setting) for i in range(len(builder.layers)) for setting in _settings(builder, i)]
+    """A convolution rounds so many activations per sample that half the samples settle that loss."""
+    return [
+        replace(setting_probe(builder, index, s), share=0.5 if layer.kind == "conv" and s.compute == "static" else 1)
+        for index, layer in enumerate(builder.layers)
+        for s in _settings(builder, index)
+    ]
 
 
 def sensitivities(builder: Builder, losses: Mapping[Hashable, float]) -> list[Sensitivity]:

@@ -55,7 +55,8 @@ def gather_statistics(
         tensors = dict(zip(names, session.run(None, item[1]), strict=True))
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
-            node, rows = nodes[index], -(-rows_wanted(inputs[index]) // count)
+            # Half the patches do for rounding, which damps the covariance; a refit takes them all.
+            node, rows = nodes[index], -(-rows_wanted(inputs[index]) // (count * (1 + (layer.kind == "conv"))))
             vectors[index], _ = input_vectors(layer, node, shapes[index][2:], tensors[node.input[0]], real, rows, rng)
         for name in gridded:
             vectors[name] = _some_values(tensors[name], HISTOGRAM_VALUES // count, rng)

@@ -47,6 +47,6 @@ class Prober:
     def losses(self, probes: Sequence[Probe], feeds: int, label: str) -> dict[Hashable, float]:
         metric, losses = self._work.metric, {}
         for key, answers in self.answers(probes, feeds, label) if probes else ():
-            pairs = zip(self.originals(feeds), answers, strict=True)
+            pairs = zip(self.originals(feeds), answers, strict=False)
             losses[key] = self.scale * float(np.mean([metric.loss(*pair, self.temperature) for pair in pairs]))
         return losses

@@ -63,7 +63,7 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
     with progress.stage("latency", latency.STEPS + 1, "models") as bar:
         macs = macs_by_layer(builder.draft({}), work.stopwatch.feed)
         bar.update()
-        profiler = latency.LatencyProfiler(builder, work.stopwatch, min(1.0, 0.01 * clock.left_s))
+        profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * clock.left_s))
         latencies = profiler.run(work.facts, bar.update)
     if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
         progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
