@@ -9,15 +9,15 @@ out; so a variant pays for the layout changes that it causes. Run it on an idle 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from graphpress.compress import filter_sampling, perforation
-from graphpress.compress.approximation import Approximation
-from graphpress.compress.restructure import Restructuring
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.runtime import open_session
 from graphpress.measure.timing import Stopwatch
 from graphpress.network.layers import find_layers
 from graphpress.network.network import Network
 from graphpress.network.simplify import simplify
+from graphpress.techniques import filter_sampling, perforation
+from graphpress.techniques.approximation import Approximation
+from graphpress.techniques.restructure import Restructuring
 from graphpress.util.text import aligned
 
 LAYERS = ((64, 56), (128, 28), (256, 14), (512, 7))  # channels, and rows and columns

@@ -7,8 +7,10 @@ and differ in how well. The predictions are the profile's own: no measured plan 
 """
 
 import argparse
+import tempfile
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -21,6 +23,8 @@ from graphpress.graph.tables import COLUMNS, LOSS, Tables
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.profiling import make_profile
 from graphpress.pipeline.workload import load_workload
+from graphpress.store.memo import Memo
+from graphpress.store.shelf import cache_folder
 from graphpress.util.arrays import Array
 from graphpress.util.clock import Clock
 from graphpress.util.parallel import single_threaded_torch
@@ -50,11 +54,13 @@ def main() -> None:
     options, words = own.parse_known_args()
     request = make_request(make_parser("train", "predictions.py").parse_args(words), "")
     progress, rng = Progress(Clock(request.time_limit_s), request.quiet), np.random.default_rng(request.search.seed)
-    work = load_workload(request, progress)
-    profile, findings = make_profile(request, work, progress)
+    cache, scratch = Memo(cache_folder(), progress, request.cache_bytes), tempfile.TemporaryDirectory()
+    checkpoints = Memo(Path(scratch.name), progress)
+    work = load_workload(request, cache, progress)
+    profile, findings = make_profile(request, work, cache, checkpoints, progress)
     tables, budgets = Tables(profile.graph), resolve(request.budgets, profile.graph.original)
     rows = []
-    with closing(Bench(work, profile, findings.fitting, progress)) as bench:
+    with scratch, closing(Bench(work, profile, findings.fitting, checkpoints, progress)) as bench:
         for spread in np.linspace(0, MOST_DISTORTION, options.plans):
             for _ in range(10):
                 if (plan := distorted_plan(profile.graph, budgets, spread, rng)).tobytes() not in bench.measured:

@@ -7,8 +7,6 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from graphpress.compress.build import Builder
-from graphpress.compress.variants import make_variants
 from graphpress.graph.graph import COSTS, SIDES, WIDTH, Edge, Graph, Node, Option
 from graphpress.graph.tables import COLUMNS, LOSS
 from graphpress.measure.runtime import open_session
@@ -16,6 +14,8 @@ from graphpress.measure.statistics import gather_statistics
 from graphpress.network.flow import trace_flow
 from graphpress.network.layers import find_layers
 from graphpress.network.simplify import simplify
+from graphpress.techniques.build import Builder
+from graphpress.techniques.variants import make_variants
 
 
 @dataclass

@@ -3,14 +3,14 @@ import pytest
 import torch
 from problems import tiny
 
-from graphpress.compress.filter_sampling import FilterSampling
-from graphpress.compress.low_rank import LowRank, principal_basis
-from graphpress.compress.perforation import LINES, Perforation
-from graphpress.compress.restructure import Restructuring
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.macs import count_macs
 from graphpress.network.layers import find_layers
 from graphpress.network.simplify import simplify
+from graphpress.techniques.filter_sampling import FilterSampling
+from graphpress.techniques.low_rank import LowRank, principal_basis
+from graphpress.techniques.perforation import LINES, Perforation
+from graphpress.techniques.restructure import Restructuring
 
 GEOMETRIES = ["pads = [1, 1, 1, 1]", "pads = [0, 2, 1, 0], strides = [2, 1], dilations = [1, 2]"]
 OFFSETS = [(rate, offset) for rate in (2, 3, 4) for offset in range(rate)]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 from problems import residual_cnn, tiny
 
-from graphpress.compress.settings import BITS, Setting
 from graphpress.measure.macs import count_macs
 from graphpress.measure.runtime import trace_kernels
+from graphpress.techniques.settings import BITS, Setting
 
 IDS = np.random.default_rng(1).integers(200, size=(64, 5))
 

@@ -3,9 +3,6 @@ import pytest
 import torch
 from problems import tiny
 
-from graphpress.compress.elimination import Reader, eliminate
-from graphpress.compress.pruning import counts_of, masked, pruned
-from graphpress.compress.regression import Regression, rebuilt
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.macs import count_macs
@@ -13,6 +10,9 @@ from graphpress.measure.runtime import open_session
 from graphpress.network.layers import find_layers
 from graphpress.network.simplify import simplify
 from graphpress.network.widths import Width, find_widths
+from graphpress.techniques.elimination import Reader, eliminate
+from graphpress.techniques.pruning import counts_of, masked, pruned
+from graphpress.techniques.regression import Regression, rebuilt
 
 IMAGE, TOKENS = "float[n, 8, h, w] x", "float[n, t, 16] x"
 

@@ -5,12 +5,12 @@ import onnx
 import pytest
 from problems import pruning_graph, random_graph, tiny
 
+from graphpress.data.samples import Samples, read_samples
 from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget, parse_budget
 from graphpress.graph.json_form import graph_text, looks_like_json, read_graph
 from graphpress.network.layers import find_layers
 from graphpress.network.onnx_file import read_onnx
-from graphpress.network.samples import Samples, read_samples
 from graphpress.network.simplify import simplify
 
 X = np.ones((5, 32), np.float32)

@@ -6,16 +6,16 @@ from hypothesis import strategies as st
 from onnx import helper
 from problems import tiny
 
-from graphpress.compress.grids import Grid, Histogram
-from graphpress.compress.levels import ChannelHistograms, level_tables
-from graphpress.compress.moments import Moments
-from graphpress.compress.packing import pack, unpack, write_levels
-from graphpress.compress.rounding import Factors, factorise, round_weight
-from graphpress.compress.settings import BITS
-from graphpress.compress.writer import Writer
 from graphpress.measure.runtime import open_session
 from graphpress.network.network import Network
 from graphpress.network.patches import conv_patches, dense_rows, real_tokens
+from graphpress.techniques.grids import Grid, Histogram
+from graphpress.techniques.levels import ChannelHistograms, level_tables
+from graphpress.techniques.moments import Moments
+from graphpress.techniques.packing import pack, unpack, write_levels
+from graphpress.techniques.rounding import Factors, factorise, round_weight
+from graphpress.techniques.settings import BITS
+from graphpress.techniques.writer import Writer
 
 
 def correlated_problem(groups=2, channels=6, inputs=150):

@@ -5,16 +5,19 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from graphpress.cli.data_flags import add_data_flags, data_options
 from graphpress.cli.parsing import Parser, ranged, spellings
 from graphpress.cli.search_flags import add_search_flags, search_config
 from graphpress.errors import InputError
 from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
 from graphpress.models.config import PPOConfig
-from graphpress.pipeline.request import PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
+from graphpress.pipeline.request import METRICS, PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
 from graphpress.search.methods import SearchConfig
+from graphpress.util.plugins import is_plugin
 
 COMMANDS = {
     "train": "Compress a model, or search a JSON graph, with the PPO agent.",
@@ -24,21 +27,28 @@ MINIMIZED = {"size": ("bytes",), "latency": ("latency_ms",)}
 
 
 def make_parser(command: str, prog: str) -> Parser:
-    usage = "%(prog)s [--input MODEL.onnx --data SAMPLES.npz | --input GRAPH.json] [budgets] [options]"
+    usage = "%(prog)s [--input MODEL --data SAMPLES | --input GRAPH.json] [budgets] [options]"
     parser = Parser(prog, usage, COMMANDS[command] + " Without --input, runs a small example.", allow_abbrev=False)
 
     add = parser.add_argument_group("input").add_argument
-    add("--input", type=Path, metavar="FILE", help="an ONNX model, a JSON graph, or a folder of graphs")
+    add(
+        "--input",
+        type=Path,
+        metavar="MODEL",
+        help="an ONNX or torch.export file, a Hugging Face name or folder, a JSON graph, or a folder of graphs",
+    )
     add(
         "--data",
         type=Path,
-        metavar="NPZ",
-        help="samples to calibrate on: an array per model input, and optionally labels",
+        metavar="SAMPLES",
+        help="to calibrate on: npz, npy, CSV, TSV, JSON Lines, text, a folder, or file.py:function",
     )
-    add("--val", type=Path, metavar="NPZ", help="samples to choose between plans (default: a quarter of --data)")
-    add("--test", type=Path, metavar="NPZ", help="samples to report on, once, at the end")
+    add("--val", type=Path, metavar="SAMPLES", help="to choose between plans (default: a quarter of --data)")
+    add("--test", type=Path, metavar="SAMPLES", help="to report on, once, at the end")
+    add("--metric", type=_metric, metavar="NAME", help=f"{', '.join(METRICS)} or file.py:function (recognised)")
+    add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
 
-    add = parser.add_argument_group("budgets", "With none: --max-drop 1, or --max-size 0.25 for a graph.").add_argument
+    add = parser.add_argument_group("budgets", "With none: --max-drop 1, or --max-size 0.25 without data.").add_argument
     for cost, flag in FLAGS.items():
         add(
             flag,
@@ -50,7 +60,7 @@ def make_parser(command: str, prog: str) -> Parser:
         "--max-drop",
         type=ranged(float, 0, 100),
         metavar="POINTS",
-        help="accuracy points; without labels, the per cent of top-1 answers changed, or of relative error",
+        help="accuracy points; without labels, the per cent of top-1 answers changed, or the metric's own unit",
     )
     add("--minimize", choices=MINIMIZED, help="what --max-drop alone lowers (default: both)")
     add("--threads", type=ranged(int, 1, 1024), default=1, metavar="N", help="threads that latency is timed on (1)")
@@ -69,6 +79,15 @@ def make_parser(command: str, prog: str) -> Parser:
     add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
     add("--out", type=Path, metavar="DIR", help="the run's folder (runs/<date>-<name>)")
     add("--overwrite", action="store_true", help="replace an earlier run in that folder")
+    add("--resume", metavar="DIR", help="continue a run that was interrupted or killed")
+    add(
+        "--cache-size",
+        dest="cache_bytes",
+        type=_cache_size,
+        default=Request.cache_bytes,
+        metavar="SIZE",
+        help="of the cache of profiles; 0 turns it off (10GB)",
+    )
     add(
         *spellings("log_interval"),
         type=ranged(int, 1),
@@ -78,6 +97,7 @@ def make_parser(command: str, prog: str) -> Parser:
     )
     add("--quiet", action="store_true", help="no progress, TensorBoard events or policy file")
     add("--debug", action="store_true", help="print the graph, and tracebacks")
+    add_data_flags(parser)
     add_search_flags(parser, command)
     return parser
 
@@ -115,6 +135,21 @@ def _add_technique_flags(add: Callable[..., object]) -> None:
         default=PREDICTORS[0],
         help="how the search scores a plan: a sum of losses, a sum of output changes, or by building it (%(default)s)",
     )
+
+
+def _metric(text: str) -> str:
+    if not is_plugin(text) and text.lower() not in METRICS:
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(METRICS)}, nor file.py:function")
+    return text if is_plugin(text) else text.lower()
+
+
+def _cache_size(text: str) -> float:
+    with suppress(InputError):
+        if not (size := parse_budget("bytes", text)).relative:
+            return size.amount
+    if text.strip().lower() not in ("0", "0b", "0gb"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a size such as 10GB nor 0")
+    return 0.0
 
 
 def _pin(text: str) -> Pin:
@@ -162,9 +197,10 @@ def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
     if not arguments.input and (arguments.data or arguments.val or arguments.test):
         raise InputError("Samples were given but no model. Add --input MODEL.onnx.")
     copied: tuple[str, ...] = ("data", "val", "test", "max_drop", "threads", "ranking", "predictor", "pareto", "plan")
-    copied += ("out", "overwrite", "log_interval", "quiet", "debug")
+    copied += ("out", "overwrite", "log_interval", "quiet", "debug", "metric", "trust_input", "cache_bytes")
     request = Request(
         arguments.input or Path(),
+        data_options=data_options(arguments),
         budgets=budgets,
         minimize=MINIMIZED.get(arguments.minimize, Request.minimize),
         search=search_config(arguments),

@@ -8,13 +8,17 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Sequence
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 from graphpress import __version__
+from graphpress.cli.cache_command import MEANING, cache_command
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
+from graphpress.cli.resuming import asks_to_resume, unfinished_run
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
+from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request
 from graphpress.util.clock import Clock
 from graphpress.util.text import printable
@@ -28,15 +32,24 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         command = _command(words[:1])
-        _execute(command, words[1:], prog or f"graphpress {command}")
-    except KeyboardInterrupt:
-        print("\nInterrupted.", file=sys.stderr)
+        prog = prog or f"graphpress {command}"
+        if command == "cache":
+            _show(cache_command(words[1:], prog))
+        elif asks_to_resume(words):
+            unfinished = unfinished_run(words[1:], prog)
+            with chdir(unfinished.started_in):
+                _execute(unfinished.words, prog, unfinished.run)
+        else:
+            _execute(words, prog)
+    except KeyboardInterrupt as error:
+        print(printable(" ".join(["\nInterrupted.", *getattr(error, "__notes__", ())])), file=sys.stderr)
         return INTERRUPTED
     except Exception as error:  # users get a sentence; --debug gets the traceback as well
         if "--debug" in words:
             traceback.print_exc()
         failure = _explained(error)
-        print(f"error: {printable(str(failure))}", file=sys.stderr)
+        notes = getattr(error, "__notes__", ()) if isinstance(error, OSError) else ()
+        print(printable(" ".join(["error:", str(failure), *notes])), file=sys.stderr)
         return failure.exit_code
     return 0
 
@@ -45,14 +58,16 @@ def _command(words: list[str]) -> str:
     parser = Parser("graphpress", description="Make an ONNX model smaller and faster, with measured quality.")
     parser.add_argument("--version", action="version", version=f"graphpress {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, meaning in COMMANDS.items():
+    for name, meaning in (COMMANDS | {"cache": MEANING}).items():
         commands.add_parser(name, help=meaning)
     return str(parser.parse_args(words or ["--help"]).command)
 
 
-def _execute(command: str, words: list[str], prog: str) -> None:
-    arguments = make_parser(command, prog).parse_args(words)
-    request = make_request(arguments, f"{prog} {shlex.join(words)}".strip())
+def _execute(words: list[str], prog: str, resumed: Path | None = None) -> None:
+    """`words` start with the subcommand."""
+    arguments = make_parser(words[0] if words and words[0] in COMMANDS else "train", prog).parse_args(words[1:])
+    request = replace(make_request(arguments, f"{prog} {shlex.join(words[1:])}".strip()), words=tuple(words))
+    request = replace(request, out=resumed, resume=True) if resumed else request
     clock = Clock(request.time_limit_s)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
     if arguments.input:
@@ -71,11 +86,13 @@ def _run(request: Request, clock: Clock) -> None:
     with clock.stage("import"):
         from graphpress.pipeline.run import run, run_many
         from graphpress.report.summary import summary_text
-    if request.search.seeds or request.input.is_dir():
+    if request.search.seeds or is_graph_folder(request.input):
         _show(printable(run_many(request, clock)))
         return
     result = run(request, clock)
     _show(summary_text(result))
+    if clock.interrupted:
+        raise KeyboardInterrupt
     if result["miss"]:
         raise BudgetError(result["miss"])
 

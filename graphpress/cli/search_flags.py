@@ -13,6 +13,7 @@ from graphpress.cli.parsing import ranged, spellings
 from graphpress.envs.rewards import REWARDS
 from graphpress.errors import InputError
 from graphpress.models.config import NNMODES, PPOConfig
+from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.search.methods import METHODS, NEVERGRAD, SearchConfig
 from graphpress.search.plugins import is_plugin
 
@@ -77,7 +78,9 @@ def search_config(arguments: argparse.Namespace) -> SearchConfig:
         agent["betas"] = tuple(agent["betas"])
     shipped = all(agent.get(name, x := getattr(PPOConfig, name)) == x for name in POLICY_FLAGS)
     ppo = PPOConfig(**agent, pretrained=shipped and "model" not in agent)
-    seeds = given.get("seeds") or (1 if "method" in given and arguments.input and arguments.input.is_dir() else None)
+    seeds = given.get("seeds") or (
+        1 if "method" in given and arguments.input and is_graph_folder(arguments.input) else None
+    )
     if seeds and (not arguments.input or arguments.seed + seeds > 2**32):
         raise InputError("--seeds needs a JSON graph or a folder of them as --input, and a last seed below 2**32.")
     params = _params(given.get("param") or [], methods)

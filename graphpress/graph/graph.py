@@ -59,6 +59,19 @@ class Graph:
         pairs = zip(self.nodes, menus, strict=True)
         return replace(self, nodes=tuple(replace(n, options=tuple(n.options[i] for i in menu)) for n, menu in pairs))
 
+    def slowed(self, factor: float) -> Graph:
+        """With every latency multiplied by `factor`."""
+
+        def scaled(costs: Costs) -> Costs:
+            return {key: float(f"{x * factor:.6g}") if key == "latency_ms" else x for key, x in costs.items()}
+
+        def option(old: Option) -> Option:
+            return replace(old, costs=scaled(old.costs), scaling={side: scaled(x) for side, x in old.scaling.items()})
+
+        nodes = tuple(replace(node, options=tuple(map(option, node.options))) for node in self.nodes)
+        edges = tuple(replace(e, conversion_ms=float(f"{e.conversion_ms * factor:.6g}")) for e in self.edges)
+        return replace(self, nodes=nodes, edges=edges, fixed=scaled(self.fixed), original=scaled(self.original))
+
     def multipliers(self, index: int, plan: Sequence[int]) -> dict[str, float]:
         """By SIDES, the share of a layer that the plan's widths leave."""
         inputs, outputs = (

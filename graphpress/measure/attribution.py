@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from graphpress.compress.build import Draft
 from graphpress.measure.runtime import Kernel
+from graphpress.techniques.build import Draft
 
 TAG = re.compile(r"@(\d+|None)@")
 LAYOUT_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpress.compress.moments import MAX_INPUTS
-from graphpress.compress.pruning import masked, pruned
 from graphpress.errors import InputError
 from graphpress.measure.runtime import as_bad_input, open_session
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network
 from graphpress.network.widths import Coupling, Width
+from graphpress.techniques.moments import MAX_INPUTS
+from graphpress.techniques.pruning import masked, pruned
 from graphpress.util.arrays import Feed
 
 TOLERANCE = {2: 2e-2, 4: 1e-3}  # by the bytes of an output's type

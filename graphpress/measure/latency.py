@@ -14,8 +14,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from graphpress.compress.build import Builder, Settings
-from graphpress.compress.settings import Setting, computes_of
 from graphpress.measure.attribution import Tagged
 from graphpress.measure.runtime import trace_kernels
 from graphpress.measure.timing import Stopwatch
@@ -23,6 +21,8 @@ from graphpress.network.facts import Facts
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network
+from graphpress.techniques.build import Builder, Settings
+from graphpress.techniques.settings import Setting, computes_of
 
 Key = TypeVar("Key")
 TIMED = (Setting(4, "static"), Setting(4, "dynamic"), Setting(8, "static"), Setting(8, "dynamic"))

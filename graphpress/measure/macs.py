@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from graphpress.compress.build import Draft
 from graphpress.measure.attribution import Tagged
 from graphpress.measure.runtime import Kernel, trace_kernels
+from graphpress.techniques.build import Draft
 from graphpress.util.arrays import Feed
 
 UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "Attention", "MultiHeadAttention")

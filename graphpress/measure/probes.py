@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from graphpress.measure.quality import Answer, trim
+from graphpress.measure.answers import Answer, trim
 from graphpress.measure.stages import Stage, live_after
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network

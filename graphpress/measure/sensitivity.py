@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from graphpress.compress.build import Builder
-from graphpress.compress.settings import Compute, Setting, computes_of
-from graphpress.compress.variants import Variants
 from graphpress.measure.probes import Probe
+from graphpress.techniques.build import Builder
+from graphpress.techniques.settings import Compute, Setting, computes_of
+from graphpress.techniques.variants import Variants
 
 WEIGHT_PROBE = Setting(4)  # coarse enough to stand out from float noise, fine enough for loss to grow as error does
 

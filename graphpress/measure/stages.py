@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto, helper
 
+from graphpress.data.samples import Samples
 from graphpress.measure.runtime import open_session
 from graphpress.network.network import Network, reads
-from graphpress.network.samples import Samples
 from graphpress.util.arrays import Feed
 from graphpress.util.parallel import parallel_map
 

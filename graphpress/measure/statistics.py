@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpress.compress.grids import Grid, Histogram
-from graphpress.compress.moments import Moments
 from graphpress.measure.runtime import open_session
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network
 from graphpress.network.patches import input_vectors, real_tokens
+from graphpress.techniques.grids import Grid, Histogram
+from graphpress.techniques.moments import Moments
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
 

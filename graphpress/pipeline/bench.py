@@ -7,15 +7,16 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs
 from graphpress.measure.macs import count_macs
-from graphpress.measure.quality import Quality
 from graphpress.measure.runtime import open_session
-from graphpress.network.samples import Samples
+from graphpress.metrics.quality import Quality
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.rebuild import rebuild
 from graphpress.pipeline.trial import Measurement
 from graphpress.pipeline.workload import Workload
+from graphpress.store.memo import Memo
 from graphpress.util.arrays import Array
 from graphpress.util.progress import Progress
 
@@ -25,8 +26,10 @@ FITTING_PASSES = 4  # what such a build costs, in passes of the original over it
 
 
 class Bench:
-    def __init__(self, work: Workload, profile: Profile, fitting: Samples, progress: Progress) -> None:
-        self.work, self.profile, self._progress = work, profile, progress
+    def __init__(
+        self, work: Workload, profile: Profile, fitting: Samples, checkpoints: Memo, progress: Progress
+    ) -> None:
+        self.work, self.profile, self.checkpoints, self._progress = work, profile, checkpoints, progress
         count = progress.clock.affordable(
             FITTING_TIME, FITTING_PASSES * work.calibration_feed_seconds, len(fitting), fitting.feeds_for(16)
         )
@@ -39,15 +42,19 @@ class Bench:
     def close(self) -> None:
         self._folder.cleanup()
 
-    def build(self, plan: Array) -> bytes:
+    def build(self, plan: Array, checkpoint: bool = True) -> bytes:
         builder, settings = self.profile.builder, self.profile.settings(plan)
         if not self.profile.removed(plan) and not any(setting.approximation for setting in settings.values()):
             unchanged = all(setting == builder.settings_of(index)[0] for index, setting in settings.items())
             with self._progress.clock.stage("build"):
                 return self.work.original if unchanged else builder.build(settings)
-        if (key := plan.tobytes()) not in self._built:
+
+        def refitted() -> bytes:
             with self._progress.stage("build", len(builder.layers), "layers", "refit and build") as bar:
-                model = rebuild(self.work, self.profile, plan, self._fitting, bar.update)
+                return rebuild(self.work, self.profile, plan, self._fitting, bar.update)
+
+        if (key := plan.tobytes()) not in self._built:
+            model = self.checkpoints.leaf("build", refitted, key) if checkpoint else refitted()
             self._built[key] = Path(self._folder.name, hashlib.sha256(key).hexdigest())
             self._built[key].write_bytes(model)
         return self._built[key].read_bytes()
@@ -57,27 +64,32 @@ class Bench:
         return stopwatch.original_ms if model == self.work.original else stopwatch.latency_ms(model, seconds)
 
     def validate(self, model: bytes, label: str) -> Quality:
-        work, samples = self.work, self.work.validation.samples
+        work = self.work
         answers = work.validation.answers(open_session(model), self._progress, "measure", label)
-        return work.metric.compare(work.validation_answers, answers, samples.row_labels, len(samples.rows))
+        return work.judge.quality(work.validation_answers, answers, work.validation.samples.truth)
 
     def loss(self, plan: Array) -> float:
         """On validation, for a search that measures every plan that it tries."""
         if (key := plan.tobytes()) not in self._losses:
             with self._progress.hidden():
-                self._losses[key] = self.validate(self.build(plan), "").loss.value
+                self._losses[key] = self.validate(self.build(plan, checkpoint=False), "").loss.value
             if key in self._built and self._losses[key] > min(self._losses.values()):
                 self._built.pop(key).unlink()  # there may be thousands
         return self._losses[key]
 
     def measure(self, plan: Array, label: str) -> Measurement:
-        if (key := plan.tobytes()) not in self.measured:
+        def measured() -> Measurement:
             model = self.build(plan)
             with self._progress.clock.stage("measure"):
                 costs: Costs = {"bytes": len(model), "latency_ms": self.latency_ms(model)}
                 costs["macs"] = count_macs(model, self.work.stopwatch.feed)
-            self.measured[key] = plan, Measurement(costs, self.validate(model, label))
+            return Measurement(costs, self.validate(model, label) if self.work.has_data else None)
+
+        if (key := plan.tobytes()) not in self.measured:
+            labels = [x.tolist() for x in self.work.validation.samples.truth.labels or ()]
+            self.measured[key] = plan, self.checkpoints.leaf("measure", measured, key, labels)
         return self.measured[key][1]
 
     def timed_again(self, model: bytes, measurement: Measurement) -> Measurement:
-        return replace(measurement, costs=measurement.costs | {"latency_ms": self.latency_ms(model, patience=2)})
+        ms = self.checkpoints.leaf("check", lambda: self.latency_ms(model, patience=2), model)
+        return replace(measurement, costs=measurement.costs | {"latency_ms": ms})

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphpress.compress.approximation import Approximation
-from graphpress.compress.build import Builder, Settings
-from graphpress.compress.grids import Grid
-from graphpress.compress.restructure import Restructuring
-from graphpress.compress.settings import Setting
-from graphpress.compress.variants import blank_variants
 from graphpress.measure.latency import time_layers
 from graphpress.network.network import Network
 from graphpress.pipeline.workload import Workload
+from graphpress.techniques.approximation import Approximation
+from graphpress.techniques.build import Builder, Settings
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.restructure import Restructuring
+from graphpress.techniques.settings import Setting
+from graphpress.techniques.variants import blank_variants
 
 
 class Mockup:

@@ -12,43 +12,65 @@ from graphpress.errors import BudgetError, InputError
 from graphpress.graph.budgets import miss_text, resolve
 from graphpress.graph.graph import Costs
 from graphpress.graph.json_form import graph_text
-from graphpress.measure.quality import Answer, Quality
-from graphpress.measure.runtime import open_session
 from graphpress.network.layers import Skipped
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.front import play_front
+from graphpress.pipeline.graph_run import DEFAULT_BUDGETS
 from graphpress.pipeline.plan_file import check_architecture, plan_document
 from graphpress.pipeline.predictors import OutputSum
 from graphpress.pipeline.profiling import make_profile
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.searches import Searches
+from graphpress.pipeline.testing import Tester
 from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Outcome, Trial, overshoot
 from graphpress.pipeline.within_budgets import play_within_budgets, rank, with_noise
-from graphpress.pipeline.within_drop import joint_cost, play_within_drop
-from graphpress.pipeline.workload import MIN_SAMPLES, Workload, load_workload
+from graphpress.pipeline.within_drop import accepted_trials, joint_cost, play_within_drop
+from graphpress.pipeline.workload import load_workload
+from graphpress.store.memo import Memo
+from graphpress.store.shelf import cache_folder
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import FRONT, RunFolder
 
 DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
-TEST_TIME = 0.15  # share of the time left after profiling
+DEAD = "its answers are hardly nearer to the original's than a constant answer is"
 LAST_CHECKS = 3
 
 
 def run_on_model(request: Request, folder: RunFolder, searches: Searches, progress: Progress) -> Outcome:
-    work = load_workload(request, progress)
+    if not request.data and (flags := request.flags_that_need_data()):
+        raise InputError(
+            f"{flags[0]} needs samples, without which only the weights are rounded. Add --data, or drop it."
+        )
+    checkpoints = Memo(folder.unfinished, progress)
+    cache = (
+        Memo(cache_folder(), progress, request.cache_bytes)
+        if request.cache_bytes
+        else Memo(folder.unfinished, progress)
+    )
+    work = load_workload(request, cache, progress)
     if request.plan:
         check_architecture(request, work.network, work.layers)
     elif not request.budgets and request.max_drop is None:
-        request = replace(request, max_drop=DEFAULT_DROP)
-    profile, findings = make_profile(request, work, progress)
-    folder.write("graph.json", graph_text(profile.graph))  # the profile is worth having even if the run stops here
-    with closing(Bench(work, profile, findings.fitting, progress)) as bench:
-        rounds = Rounds(
-            bench, searches, progress, OutputSum(bench, findings) if request.predictor == "p1" else request.predictor
+        request = (
+            replace(request, max_drop=DEFAULT_DROP) if work.has_data else replace(request, budgets=DEFAULT_BUDGETS)
         )
-        outcome = _search_and_write(request, rounds, folder, progress)
+    profile, findings = make_profile(request, work, cache, checkpoints, progress)
+    folder.write("graph.json", graph_text(profile.graph))  # the profile is worth having even if the run stops here
+    if work.exported:
+        folder.write("exported.onnx", work.original)
+    with closing(Bench(work, profile, findings.fitting, checkpoints, progress)) as bench:
+        predictor = OutputSum(bench, findings) if request.predictor == "p1" else request.predictor
+        rounds = Rounds(bench, searches, folder, progress, predictor)
+
+        def goes_on() -> bool:
+            if not rounds.trials:
+                progress.note("Stopping once the best plan so far is built and measured. Ctrl-C again stops at once.")
+            return not rounds.trials
+
+        with progress.clock.interruptible(goes_on):
+            outcome = _search_and_write(request, rounds, folder, progress)
     if isinstance(rounds.predictor, OutputSum):
         folder.write("p1.npz", rounds.predictor.file_bytes())
     if outcome.best.costs["latency_ms"] > 1.05 * outcome.original["latency_ms"]:
@@ -64,13 +86,15 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
 def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progress: Progress) -> Outcome:
     bench, clock, work = rounds.bench, progress.clock, rounds.bench.work
     original = bench.profile.graph.original
-    budgets, tester = resolve(request.budgets, original), _Tester(work, progress, 2 + request.pareto)
+    budgets, tester = resolve(request.budgets, original), Tester(work, bench.checkpoints, progress, 2 + request.pareto)
     closing_s = tester.seconds + 1 + min(10 + work.size_bytes / 3e7, 0.06 * clock.left_s)
     rounds.reserve_s = closing_s + (0.5 * min(clock.left_s - closing_s, 1e9) if request.pareto else 0)
     ranking = _play(request, rounds, budgets, progress)
-    with progress.stage("check", 1, "file", "last check") as bar:
-        best, model = _last_check(bench, ranking, budgets)
+    best = ranking[0]
+    with clock.abandonable(), progress.stage("check", 1, "file", "last check") as bar:
+        best = best if clock.interrupted else _last_check(bench, ranking, budgets)
         bar.update()
+    model = bench.build(best.plan)
     outcome = Outcome(
         best, ranking, original, budgets, request.max_drop, _miss(best, budgets, request.max_drop, original)
     )
@@ -82,19 +106,21 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
         return replace(outcome, miss=f"{outcome.miss}{remedies}.")
     folder.write("model.onnx", model)
     rounds.reserve_s = closing_s
-    front = []
-    for number, trial in enumerate(
-        play_front(rounds, best, request.pareto, request.minimize) if request.pareto else (), 1
-    ):
-        folder.write(name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
-        folder.write(f"{FRONT}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n")
-        front.append(FrontModel(name, trial, tester.quality(content)))
-    test = tester.quality(model)
+    front, test = [], None
+    with clock.abandonable():
+        wanted = request.pareto and not clock.interrupted
+        for number, trial in enumerate(play_front(rounds, best, request.pareto, request.minimize) if wanted else (), 1):
+            folder.write(name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
+            folder.write(f"{FRONT}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n")
+            front.append(FrontModel(name, trial, tester.quality(content)))
+        test = tester.quality(model)
     if test and request.max_drop is not None and test.drop.value > request.max_drop + 1e-9:
         progress.warn(
             f"On test the drop is {test.drop.value:.3g}, above --max-drop {request.max_drop:g}, which held on "
             "validation. More validation samples make the two agree better."
         )
+    if any(quality and quality.dead for quality in (best.quality, test)):
+        progress.warn(f"The result is of no use: {DEAD}. Raise the budgets.")
     return replace(outcome, trials=ranking + [t for t in rounds.trials if t not in ranking], test=test, front=front)
 
 
@@ -103,16 +129,23 @@ def _play(request: Request, rounds: Rounds, budgets: Costs, progress: Progress) 
     first = Trial("replay" if request.plan else "none", 0, rounds.tables, budgets, np.zeros_like(rounds.tables.counts))
     if request.plan:
         return [rounds.measure(first)]
-    if budgets:
-        play_within_budgets(rounds, budgets)
-        if not rounds.trials:
-            raise BudgetError(NO_UNIFORM_PLAN)
+    with progress.clock.abandonable():
+        if budgets:
+            play_within_budgets(rounds, budgets)
+        else:
+            assert request.max_drop is not None
+            play_within_drop(rounds, request.max_drop, request.minimize)
+    if not rounds.trials and (budgets or progress.clock.interrupted):
+        raise KeyboardInterrupt if progress.clock.interrupted else BudgetError(NO_UNIFORM_PLAN)
+    if budgets or request.max_drop is None:
         return rank(rounds.trials, budgets, request.max_drop)
-    assert request.max_drop is not None
+
+    def cost(trial: Trial) -> tuple[float, float]:
+        return joint_cost(trial.costs, request.minimize), trial.loss
+
     ceiling = joint_cost(rounds.bench.profile.graph.original, request.minimize)
-    accepted = play_within_drop(rounds, request.max_drop, request.minimize)
-    accepted = [trial for trial in accepted if joint_cost(trial.costs, request.minimize) < ceiling]
-    if not accepted:
+    accepted = sorted((t for t in accepted_trials(rounds, request.max_drop) if cost(t)[0] < ceiling), key=cost)
+    if not accepted and not progress.clock.interrupted:
         forced = request.prune_range[0] or any(pin.setting for pin in request.pins)
         result = "changes only what the flags force" if forced else "is the original"
         progress.warn(f"No cheaper model held --max-drop {request.max_drop:g} on validation, so the result {result}.")
@@ -120,59 +153,24 @@ def _play(request: Request, rounds: Rounds, budgets: Costs, progress: Progress) 
     return accepted + sorted((trial for trial in rounds.trials if trial not in accepted), key=lambda trial: trial.loss)
 
 
-def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> tuple[Trial, bytes]:
+def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> Trial:
     """Latency is measured afresh on the bytes to be written, since a plan may have won on a lucky timing."""
     checked, allowed = [], with_noise(budgets)
     for trial in ranking[:LAST_CHECKS]:
         assert trial.measured
-        model = bench.build(trial.plan)
-        checked.append((replace(trial, measured=bench.timed_again(model, trial.measured)), model))
-        if overshoot(checked[-1][0].costs, allowed) <= 1 or overshoot(trial.costs, allowed) > 1:
+        checked.append(replace(trial, measured=bench.timed_again(bench.build(trial.plan), trial.measured)))
+        if overshoot(checked[-1].costs, allowed) <= 1 or overshoot(trial.costs, allowed) > 1:
             break
-    return min(checked, key=lambda pair: overshoot(pair[0].costs, allowed))
+    return min(checked, key=lambda trial: overshoot(trial.costs, allowed))
 
 
 def _miss(best: Trial, budgets: Costs, max_drop: float | None, original: Costs) -> str:
-    assert best.measured
     if overshoot(best.costs, with_noise(budgets)) > 1:
         return f"The budget cannot be met: {miss_text(best.costs, budgets, original, 'measured')}"
-    quality = best.measured.quality
-    if max_drop is not None and quality.drop.value > max_drop + 1e-9:
+    if best.quality and not best.holds(max_drop):
+        drop = f"{best.quality.drop.value:.3g} ({best.quality.drop_name}, measured on validation)"
         return (
-            f"--max-drop {max_drop:g} cannot be met within the other limits: the best plan's drop is "
-            f"{quality.drop.value:.3g} ({quality.drop_name}, measured on validation). Raise one of the budgets"
+            f"--max-drop {max_drop:g} cannot be met within the other limits: the best plan's drop is {drop}"
+            f"{f', and {DEAD}' * best.quality.dead}. Raise one of the budgets"
         )
     return ""
-
-
-class _Tester:
-    """The test split is read only after every choice has been made, and once per model."""
-
-    def __init__(self, work: Workload, progress: Progress, passes: int) -> None:
-        self._work, self._progress, self._split, self.seconds = work, progress, work.test, 0.0
-        self._originals: list[Answer] = []
-        self._known: dict[bytes, Quality] = {}
-        if work.test:
-            feeds = progress.clock.affordable(
-                TEST_TIME, passes * work.feed_seconds, len(work.test.samples), work.test.samples.feeds_for(MIN_SAMPLES)
-            )
-            self._split, self.seconds = work.test.first(feeds), feeds * passes * work.feed_seconds
-            if feeds < len(work.test.samples):
-                progress.warn(f"The time limit left room for only {len(self._split.samples.rows)} test samples.")
-
-    def quality(self, model: bytes) -> Quality | None:
-        work, split = self._work, self._split
-        if split and model not in self._known:
-            try:
-                self._originals = self._originals or split.answers(
-                    work.session, self._progress, "test", "original on test"
-                )
-            except InputError as error:  # too late to refuse the run, and no reason to lose its model
-                self._progress.warn(f"{error} Quality is reported from validation.")
-                self._split = None
-                return None
-            answers = split.answers(open_session(model), self._progress, "test", "result on test")
-            self._known[model] = work.metric.compare(
-                self._originals, answers, split.samples.row_labels, len(split.samples.rows)
-            )
-        return self._known.get(model)

@@ -6,18 +6,20 @@ import re
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from graphpress.compress.approximation import Approximation
-from graphpress.compress.filter_sampling import FilterSampling
-from graphpress.compress.low_rank import LowRank
-from graphpress.compress.moments import MAX_INPUTS
-from graphpress.compress.perforation import Perforation
-from graphpress.compress.restructure import site_of
-from graphpress.compress.settings import SUFFIXES, Setting, computes_of
+import numpy as np
+
 from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.request import Pin, Request
 from graphpress.pipeline.workload import Workload
+from graphpress.techniques.approximation import Approximation
+from graphpress.techniques.filter_sampling import FilterSampling
+from graphpress.techniques.low_rank import LowRank
+from graphpress.techniques.moments import MAX_INPUTS
+from graphpress.techniques.perforation import Perforation
+from graphpress.techniques.restructure import site_of
+from graphpress.techniques.settings import SUFFIXES, Compute, Setting, computes_of
 
 APPROXIMATION = re.compile(r"rank(\d{1,6})|(rows|cols|sample)(\d)\.(\d)")
 PRECISION = re.compile(r"fp(32|16)|w([2-8])(a8|d8)?")
@@ -42,6 +44,7 @@ class Offers:
     prune_range: tuple[float, float]
     ranking: str
     timed: bool  # whether latency is limited or minimised
+    computes: tuple[Compute, ...]  # that the search may choose
 
     def wants(self, technique: str) -> bool:
         pinned = {pin.approximation.technique for pin in self.layers.values() if pin.approximation}
@@ -64,6 +67,8 @@ class Offers:
     def _allows(self, index: int, choice: Setting | int, first: Setting | int) -> bool:
         if isinstance(choice, int):
             return True
+        if choice.compute not in self.computes and not (index in self.layers and self.layers[index].precision):
+            return False
         if index in self.layers:
             return self.layers[index].allows(choice)
         return "precision" in self.techniques or choice.precision == first
@@ -85,9 +90,16 @@ def make_offers(request: Request, work: Workload) -> Offers:
             if pin.setting is None:
                 widths |= {w.id: len(w.units) for w in work.coupling.widths if index in w.inputs or index in w.outputs}
     timed = "latency_ms" in (request.budgets or request.minimize)
-    return Offers(
-        request.techniques or frozenset({"precision"}), layers, widths, request.prune_range, request.ranking, timed
-    )
+    techniques = request.techniques or frozenset({"precision"})
+    # Without data, nothing says what rounding the activations loses, so that is done only for a latency budget.
+    blind: tuple[Compute, ...] = ("float", "dynamic") if "latency_ms" in request.budgets else ("float",)
+    computes = tuple(SUFFIXES) if work.has_data else blind
+    offers = Offers(techniques, layers, widths, request.prune_range, request.ranking, timed, computes)
+    static = any(pin.precision and pin.precision.compute == "static" for pin in layers.values())
+    cut = any(widths.get(width.id, np.inf) < len(width.units) for width in (work.coupling.widths if widths else ()))
+    if not work.has_data and (static or cut or any(pin.approximation for pin in layers.values())):
+        raise InputError("Settings that prune, approximate or end in a8 are fitted to samples. Add --data.")
+    return offers if work.has_data else replace(offers, widths={})
 
 
 def _matches(pin: Pin, ids: list[str], kind: str) -> list[int]:

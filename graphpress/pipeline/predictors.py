@@ -9,15 +9,17 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from graphpress.compress.settings import Setting
 from graphpress.envs.compression import CompressionEnv
+from graphpress.errors import InputError
+from graphpress.measure.answers import Answer
 from graphpress.measure.probes import Probe
-from graphpress.measure.quality import Answer
 from graphpress.measure.sensitivity import setting_probe
+from graphpress.metrics.detection import Detection
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.profile_approximations import approximation_probe
 from graphpress.pipeline.profile_precision import Findings
 from graphpress.pipeline.profile_pruning import width_probe
+from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
 
 P1_FORMAT_VERSION = 1
@@ -42,6 +44,8 @@ class OutputSum:
 
     def __init__(self, bench: Bench, findings: Findings) -> None:
         self._bench, self._findings, self._metric = bench, findings, bench.work.metric
+        if isinstance(self._metric, Detection) and self._metric.layout.selected:
+            raise InputError("--predictor p1 cannot add up changes to boxes that the model has sorted. Use p2.")
         values = sum(np.size(bench.work.validation_answers[0][index]) for index in self._metric.outputs)
         self._feeds = min(
             findings.prober.feeds_for(2 * SHORTLIST * len(bench.profile.meanings), 0.3), max(2, MAX_VALUES // values)
@@ -51,12 +55,8 @@ class OutputSum:
         self.alpha = 1.0
 
     def _joined(self, answers: Sequence[Answer]) -> list[Array]:
-        """The judged outputs over all samples; scores as log-probabilities, in which changes can be added."""
-        metric = self._metric
-        rows = [
-            metric.log_probabilities(a) if metric.scores else list(map(np.ravel, metric.standardised(a)))
-            for a in answers
-        ]
+        """The metric's view of all samples at once."""
+        rows = map(self._metric.view, answers)
         return [np.concatenate(parts).astype(np.float32) for parts in zip(*rows, strict=True)]
 
     def _probes(self, node: int, option: int) -> list[Probe]:
@@ -77,7 +77,9 @@ class OutputSum:
             pairs = zip(self._joined(answers), self._original, strict=True)
             self._changes[key] = [np.nan_to_num(x - base) if x.shape == base.shape else -base for x, base in pairs]
         if measured := [
-            (plan, m.quality.loss.value) for plan, m in self._bench.measured.values() if m.quality.loss.value
+            (plan, m.quality.loss.value)
+            for plan, m in self._bench.measured.values()
+            if m.quality and m.quality.loss.value
         ]:
             sums, real = [self._sum(plan) for plan, _ in measured], np.log([loss for _, loss in measured])
 
@@ -91,9 +93,9 @@ class OutputSum:
         return [sum((change[n] for change in changes), np.zeros_like(base)) for n, base in enumerate(self._original)]
 
     def _loss(self, changes: list[Array], alpha: float) -> float:
-        metric, prober = self._metric.of_joined(), self._findings.prober
+        prober = self._findings.prober
         moved = [base + alpha * change for base, change in zip(self._original, changes, strict=True)]
-        return prober.scale * metric.loss(self._original, moved, prober.temperature)
+        return prober.scale * self._metric.distance(self._original, moved, prober.temperature)
 
     def __call__(self, plans: Array) -> Array:
         return np.array([self._loss(self._sum(plan), self.alpha) for plan in plans])
@@ -104,7 +106,7 @@ class OutputSum:
         keys = [key for key in self._changes if isinstance(key, tuple)]
         options = [[nodes[a].id, b.name] if isinstance(a, int) else [a, f"keep{b}"] for a, b in keys]
         header = {"format_version": P1_FORMAT_VERSION, "options": options, "alpha": self.alpha}
-        header |= {"temperature": prober.temperature, "scale": prober.scale, "scores": self._metric.scores}
+        header |= {"temperature": prober.temperature, "scale": prober.scale, "metric": self._metric.name}
         arrays = {"header": np.array(json.dumps(header))}
         for n, base in enumerate(self._original):
             arrays |= {f"original{n}": base, f"changes{n}": np.array([self._changes[key][n] for key in keys])}

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
+from graphpress.data.samples import Samples
+from graphpress.measure.answers import Answer, answers_of
 from graphpress.measure.probes import Probe, run_probes
-from graphpress.measure.quality import Answer, answers_of
-from graphpress.network.samples import Samples
 from graphpress.pipeline.workload import Workload
 from graphpress.util.progress import Progress, counted
 

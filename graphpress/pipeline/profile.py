@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from graphpress.compress.build import Builder
-from graphpress.compress.settings import Setting
 from graphpress.graph.graph import Costs, Graph, Node, Option
 from graphpress.network.widths import Width
+from graphpress.techniques.build import Builder
+from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
 
 

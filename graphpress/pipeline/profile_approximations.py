@@ -9,13 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphpress.compress.approximation import Approximation
-from graphpress.compress.filter_sampling import FilterSampling
-from graphpress.compress.low_rank import LowRank, errors_by_rank
-from graphpress.compress.perforation import Perforation
-from graphpress.compress.regression import squared_error
-from graphpress.compress.restructure import Restructuring, site_of
-from graphpress.compress.settings import Setting, computes_of
 from graphpress.graph.graph import Option
 from graphpress.measure.latency import pooled, timed_setting
 from graphpress.measure.probes import Probe
@@ -26,6 +19,13 @@ from graphpress.pipeline.offers import Offers
 from graphpress.pipeline.profile import Meaning, Profile, short
 from graphpress.pipeline.profile_precision import Findings, layer_option
 from graphpress.pipeline.workload import Workload
+from graphpress.techniques.approximation import Approximation
+from graphpress.techniques.filter_sampling import FilterSampling
+from graphpress.techniques.low_rank import LowRank, errors_by_rank
+from graphpress.techniques.perforation import Perforation
+from graphpress.techniques.regression import squared_error
+from graphpress.techniques.restructure import Restructuring, site_of
+from graphpress.techniques.settings import Setting, computes_of
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted

@@ -7,30 +7,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphpress.compress.build import Builder
-from graphpress.compress.moments import Moments
-from graphpress.compress.settings import Setting, computes_of
-from graphpress.compress.variants import Variants, make_variants
+from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
 from graphpress.measure.macs import UNCOUNTED_OPS, count_macs, macs_by_layer
 from graphpress.measure.runtime import open_session
 from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
 from graphpress.measure.statistics import Statistics, gather_statistics
-from graphpress.network.flow import trace_flow
+from graphpress.network.flow import Flow, trace_flow
 from graphpress.network.layers import Layer
 from graphpress.network.network import walk
-from graphpress.network.samples import Samples
 from graphpress.pipeline import prober as probing
 from graphpress.pipeline.prober import Prober
 from graphpress.pipeline.profile import Meaning, Profile, option_for, short
 from graphpress.pipeline.workload import Workload
+from graphpress.store.memo import Memo
+from graphpress.techniques.build import Builder
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.moments import Moments
+from graphpress.techniques.settings import SUFFIXES, Setting, computes_of
+from graphpress.techniques.variants import Variants, make_variants
 from graphpress.util import provenance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 
 MAX_FITTING_SAMPLES = 1024
-STATISTICS_SAMPLES, STATISTICS_MACS = 256, 4e11  # this many without padding, or more if this much work allows
+STATISTICS_SAMPLES, STATISTICS_TOKENS, STATISTICS_MACS = 256, 16_384, 4e11  # whichever takes the most samples
+TIMING_GRID = Grid(0.1, 128)  # without data, static int8 is still timed, though never offered
 ANCHOR_MACS, MIN_ANCHOR_SAMPLES = 2e11, 96
 ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
 ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
@@ -47,35 +50,24 @@ class Findings:
     prober: Prober
 
 
-def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Findings]:
-    flow, clock, calibration = trace_flow(work.network, work.layers), progress.clock, work.calibration.samples
+def profile_precision(work: Workload, cache: Memo, progress: Progress) -> tuple[Profile, Findings]:
+    flow, calibration = trace_flow(work.network, work.layers), work.calibration.samples
     # The probes get samples that the rounding has not been fitted to, where there are enough.
     spare = calibration.feeds_for(min(probing.MAX_SAMPLES, max(probing.MIN_SAMPLES, len(calibration.rows) - 512)))
     aside, rest = calibration.split(spare)
     fitting = (rest if len(rest) >= 3 * spare else calibration).split(calibration.feeds_for(MAX_FITTING_SAMPLES))[0]
-    total_macs = count_macs(work.original, work.stopwatch.feed)
-    wanted = max(fitting.feeds_for(STATISTICS_SAMPLES / fitting.real_share), int(STATISTICS_MACS / (total_macs + 1)))
-    some = fitting.split(clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16)))[0]
-    with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
-        statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some))
-    builder = Builder(work.network, work.layers, flow, _round(work, statistics, progress), statistics.grids)
-
-    with progress.stage("latency", latency.STEPS + 1, "models") as bar:
-        macs = macs_by_layer(builder.draft({}), work.stopwatch.feed)
-        bar.update()
-        profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * clock.left_s))
-        latencies = profiler.run(work.facts, bar.update)
-    if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
-        progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
+    statistics, total_macs, seen = cache.step(
+        "statistics", lambda: _gather(work, flow, fitting, progress), calibration.unpadded
+    )
+    variants = cache.step("rounding", lambda: _round(work, statistics, progress))
+    builder = Builder(work.network, work.layers, flow, variants, statistics.grids)
+    macs, latencies, sizes, fixed_bytes = cache.step("costs", lambda: _costs(work, builder, progress))
+    prober = Prober(work, aside, total_macs, progress)
+    found, prober.scale, probed = cache.step(
+        "sensitivity", lambda: _probe(work, builder, prober, total_macs, progress), work.metric
+    )
 
     original = {"bytes": work.size_bytes, "latency_ms": work.stopwatch.original_ms, "macs": total_macs}
-    prober, probes = Prober(work, aside, total_macs, progress), rounding_probes(builder)
-    feeds = prober.feeds_for(len(probes), 0.25)
-    losses = prober.losses(probes, feeds, "sensitivity")
-    prober.scale = _anchor(work, builder, sensitivities(builder, losses), total_macs, progress)
-    found = sensitivities(builder, {key: prober.scale * loss for key, loss in losses.items()})
-
-    sizes, fixed_bytes = _option_bytes(builder)
     nodes, meanings = [], []
     for index, layer in enumerate(work.layers):
         pairs = []
@@ -89,7 +81,7 @@ def profile_precision(work: Workload, progress: Progress) -> tuple[Profile, Find
         meanings.append([meaning for _, meaning in pairs])
     edges = tuple(Edge(*ends, short(latencies.conversion_ms.get(ends, 0.0))) for ends in sorted(flow.edges))
     fixed = {"bytes": fixed_bytes, "latency_ms": short(latencies.fixed_ms), "macs": macs.get(None, 0)}
-    graph = Graph(tuple(nodes), edges, fixed, original, _provenance(work, len(some.rows), feeds * calibration.batch))
+    graph = Graph(tuple(nodes), edges, fixed, original, _provenance(work, seen, probed))
     return Profile(builder, graph, meanings), Findings(fitting, statistics.moments, found, latencies, prober)
 
 
@@ -97,6 +89,46 @@ def layer_option(layer: Layer, setting: Setting, losses: dict[str, float], costs
     # A dense layer takes and gives floats whatever its kernel, so it converts nothing for its neighbours.
     domain = "int8" if layer.kind == "conv" and setting.compute == "static" else "float"
     return option_for(setting.name, meaning := Meaning(setting, losses), costs, domain), meaning
+
+
+def _gather(work: Workload, flow: Flow, fitting: Samples, progress: Progress) -> tuple[Statistics, int, int]:
+    """The statistics, the model's MACs, and the number of samples seen."""
+    macs = count_macs(work.original, work.stopwatch.feed)
+    samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS / fitting.real_length)
+    wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS / (macs + 1))))
+    feeds = progress.clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16))
+    some = fitting.split(feeds)[0]
+    with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
+        statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some), work.has_data)
+    return statistics, macs, len(some.rows) * work.has_data
+
+
+def _costs(
+    work: Workload, builder: Builder, progress: Progress
+) -> tuple[dict[int | None, float], latency.Latencies, dict[tuple[int, Setting], int], int]:
+    """MACs by layer, latencies, bytes by option, and the bytes that no option changes."""
+    with progress.stage("latency", latency.STEPS + 1, "models") as bar:
+        macs, (sizes, fixed_bytes) = macs_by_layer(builder.draft({}), work.stopwatch.feed), _option_bytes(builder)
+        bar.update()
+        profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * progress.clock.left_s))
+        latencies = profiler.run(work.facts, bar.update)
+    if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
+        progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
+    return macs, latencies, sizes, fixed_bytes
+
+
+def _probe(
+    work: Workload, builder: Builder, prober: Prober, macs: int, progress: Progress
+) -> tuple[list[Sensitivity], float, int]:
+    """The sensitivities, the scale of the probes' losses, and the number of samples probed."""
+    if not work.has_data:  # the loss is then each weight's own relative error
+        return [Sensitivity(1 / (v.signal or 1), dict.fromkeys(SUFFIXES, 0.0)) for v in builder.variants], 1.0, 0
+    probes = rounding_probes(builder)
+    feeds = prober.feeds_for(len(probes), 0.25)
+    losses = prober.losses(probes, feeds, "sensitivity")
+    scale = _anchor(work, builder, sensitivities(builder, losses), macs, progress)
+    found = sensitivities(builder, {key: scale * loss for key, loss in losses.items()})
+    return found, scale, feeds * work.calibration.samples.batch
 
 
 def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[Variants]:
@@ -112,11 +144,13 @@ def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[V
         if not compensate and index in statistics.moments:
             hurried.append(layer)
         grid = statistics.grids.get(network.nodes[layer.positions[0]].input[0])
+        grid = grid or (None if work.has_data else TIMING_GRID)
         return make_variants(layer, weight, bias, statistics.moments.get(index), grid, compensate=compensate)
 
     with progress.stage("rounding", len(work.layers), "layers") as bar:
         variants = list(counted(parallel_map(variants_of, range(len(work.layers)), ROUNDING_WORKERS), bar))
     if hurried:
+        clock.cuts += 1
         progress.warn(f"For lack of time, {len(hurried)} layers got no error compensation. Raise --time-limit.")
     return variants
 
@@ -151,7 +185,7 @@ def _option_bytes(builder: Builder) -> tuple[dict[tuple[int, Setting], int], int
 
 def _provenance(work: Workload, calibration_samples: int, probe_samples: int) -> dict[str, object]:
     return {
-        "loss": "KL divergence" if work.metric.scores else "relative squared error",
+        "loss": work.metric.loss_name if work.has_data else "relative squared error of the weights",
         "calibration_samples": calibration_samples,
         "probe_samples": probe_samples,
         "input_shapes": {name: x.shape for name, x in work.stopwatch.feed.items()},

@@ -9,12 +9,6 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from graphpress.compress.approximation import Size
-from graphpress.compress.elimination import Reader, eliminate
-from graphpress.compress.pruning import counts_of, pruned
-from graphpress.compress.regression import damped_factor, rebuilt, usual_ridge
-from graphpress.compress.restructure import Restructuring, site_of
-from graphpress.compress.settings import Setting
 from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Node
 from graphpress.measure.latency import TIMED, kernel_of, timed_setting
 from graphpress.measure.probes import Probe
@@ -26,6 +20,12 @@ from graphpress.pipeline.profile import Meaning, Profile, Ranking, option_for, s
 from graphpress.pipeline.profile_approximations import layer_macs, matrix_of, shifted_bias
 from graphpress.pipeline.profile_precision import Findings
 from graphpress.pipeline.workload import Workload
+from graphpress.techniques.approximation import Size
+from graphpress.techniques.elimination import Reader, eliminate
+from graphpress.techniques.pruning import counts_of, pruned
+from graphpress.techniques.regression import damped_factor, rebuilt, usual_ridge
+from graphpress.techniques.restructure import Restructuring, site_of
+from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted

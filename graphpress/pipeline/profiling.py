@@ -2,43 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
-from graphpress.graph.graph import COSTS
+from graphpress.graph.graph import COSTS, Graph
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.pipeline.offers import Offers, make_offers
-from graphpress.pipeline.profile import Profile
+from graphpress.pipeline.profile import Meaning, Profile, Ranking
 from graphpress.pipeline.profile_approximations import add_approximations
 from graphpress.pipeline.profile_precision import Findings, profile_precision
 from graphpress.pipeline.profile_pruning import add_widths
 from graphpress.pipeline.request import TECHNIQUES, Request
 from graphpress.pipeline.within_budgets import LATENCY_AIM
 from graphpress.pipeline.workload import Workload
+from graphpress.store.memo import Memo
 from graphpress.util.progress import Progress
 
+Extension = Callable[[Workload, Profile, Findings, Offers, Progress], Profile]
 STRUCTURE_TIME = 2.5  # the other profiles and one build take about this many times as long as the run so far
 
 
-def make_profile(request: Request, work: Workload, progress: Progress) -> tuple[Profile, Findings]:
+def make_profile(
+    request: Request, work: Workload, cache: Memo, checkpoints: Memo, progress: Progress
+) -> tuple[Profile, Findings]:
     offers = make_offers(request, work)  # first, so that a mistyped pin costs no time
-    profile, findings = profile_precision(work, progress)
-    if request.techniques is None and _others_join(request, offers, profile, progress):
+    profile, findings = profile_precision(work, cache, progress)
+    checkpoints.depend_on(cache.lineage)
+    original_ms = checkpoints.step("timing", lambda: work.original_ms)
+    speed = original_ms / work.stopwatch.original_ms  # of this run's machine against the cached profile's
+
+    def joins() -> bool:
+        return _others_join(request, offers, replace(profile, graph=profile.graph.slowed(speed)), progress)
+
+    if request.techniques is None and work.has_data and checkpoints.step("techniques", joins):
         saves_work = offers.timed or "macs" in request.budgets
         techniques = frozenset(TECHNIQUES) - (set() if saves_work else {"perforation", "sampling"})
         offers = replace(offers, techniques=techniques, timed=True)  # unasked, no MAC is saved at the price of time
+
+    def extended(name: str, add: Extension) -> Profile:
+        def parts() -> tuple[Graph, list[list[Meaning]], list[Ranking]]:
+            more = add(work, profile, findings, offers, progress)
+            return more.graph, more.meanings, more.rankings
+
+        settings = replace(offers, techniques=frozenset()), sorted(offers.techniques)
+        return Profile(profile.builder, *cache.step(name, parts, *settings))
+
     if any(map(offers.wants, ("low-rank", "perforation", "sampling"))):
-        profile = add_approximations(work, profile, findings, offers, progress)
+        profile = extended("approximations", add_approximations)
     if offers.wants("pruning"):
-        profile = add_widths(work, profile, findings, offers, progress)
+        profile = extended("widths", add_widths)
+    checkpoints.depend_on(cache.lineage)
+    profile, work.stopwatch.original_ms = replace(profile, graph=profile.graph.slowed(speed)), original_ms
     if request.predictor != "p1":
         findings.moments.clear()  # hundreds of megabytes that only further probes would need
     used = [name for name in TECHNIQUES if offers.wants(name)]
     source = {"model": request.input.name, "techniques": used, **profile.graph.provenance}
-    return offers.apply(replace(profile, graph=replace(profile.graph, provenance=source))), findings
+    original = profile.graph.original | {"bytes": work.size_bytes, "latency_ms": original_ms}
+    return offers.apply(replace(profile, graph=replace(profile.graph, original=original, provenance=source))), findings
 
 
 def _others_join(request: Request, offers: Offers, profile: Profile, progress: Progress) -> bool:
@@ -58,7 +82,7 @@ def _others_join(request: Request, offers: Offers, profile: Profile, progress: P
     roomy = budgets.get("bytes", np.inf) >= tables.totals(narrow)[:, COLUMNS["bytes"]].mean()
     if budgets and roomy and fits(LATENCY_AIM):
         return False
-    if progress.clock.left_s < STRUCTURE_TIME * progress.clock.elapsed_s:
+    if progress.clock.left_s < STRUCTURE_TIME * progress.clock.worked_s:
         progress.warn("The time limit left no room for pruning and low rank, which may give more here.")
         return False
     return True

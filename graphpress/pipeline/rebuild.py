@@ -14,21 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphpress.compress.approximation import Shape
-from graphpress.compress.grids import Grid
-from graphpress.compress.pruning import channel_masks, pruned
-from graphpress.compress.regression import Regression
-from graphpress.compress.restructure import Restructuring
-from graphpress.compress.settings import Setting
-from graphpress.compress.variants import Variants, make_variants
+from graphpress.data.samples import Samples
 from graphpress.measure.stages import Walker, live_after
 from graphpress.measure.statistics import gather_statistics, rows_wanted
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, is_op
 from graphpress.network.patches import input_vectors, output_vectors, real_tokens
-from graphpress.network.samples import Samples
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.workload import Workload
+from graphpress.techniques.approximation import Shape
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.pruning import channel_masks, pruned
+from graphpress.techniques.regression import Regression
+from graphpress.techniques.restructure import Restructuring
+from graphpress.techniques.settings import Setting
+from graphpress.techniques.variants import Variants, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 

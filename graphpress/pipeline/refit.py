@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from graphpress.compress.settings import Setting
 from graphpress.graph.graph import Graph
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.latency import kernel_of
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.trial import Measurement
+from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
 
 Group = tuple[Hashable, ...]  # its first item names its kind
@@ -67,7 +67,8 @@ def fit_terms(
 def refit(profile: Profile, measured: Sequence[tuple[Array, Measurement]]) -> Graph:
     graph, plans = profile.graph, [plan for plan, _ in measured]
     used = [_multipliers(graph, plan.tolist()) for plan in plans]
-    losses = fit_terms(_loss_terms(profile), used, np.array([m.quality.loss.value for _, m in measured]), LOSS_PRIORS)
+    real = np.array([m.quality.loss.value if m.quality else 0.0 for _, m in measured])  # a zero teaches nothing
+    losses = fit_terms(_loss_terms(profile), used, real, LOSS_PRIORS)
     ms = fit_terms(
         _latency_terms(profile), used, np.array([m.costs["latency_ms"] for _, m in measured]), LATENCY_PRIORS
     )

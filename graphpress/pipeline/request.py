@@ -6,12 +6,14 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graphpress.data.options import DataOptions, Given, Held, flag_of
 from graphpress.graph.budgets import Budget
 from graphpress.search.methods import SearchConfig
 
 TECHNIQUES = ("precision", "pruning", "low-rank", "perforation", "sampling")
 RANKINGS = ("second-order", "l1")
 PREDICTORS = ("p2", "p1", "none")
+METRICS = ("classes", "tokens", "binary", "embeddings", "embeddings-cls", "regression", "ranking", "detection")
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class Pin:
 @dataclass(frozen=True)
 class Request:
     input: Path
-    data: Path | None = None
-    val: Path | None = None
-    test: Path | None = None
+    model: Held | None = None  # from Python; `input` is then only its name
+    trust_input: bool = False
+    data: Given | None = None
+    val: Given | None = None
+    test: Given | None = None
+    data_options: DataOptions = field(default_factory=DataOptions)
+    metric: str | Held | None = None
     budgets: dict[str, Budget] = field(default_factory=dict)  # by cost
     max_drop: float | None = None
     minimize: tuple[str, ...] = ("bytes", "latency_ms")  # the costs that --max-drop alone lowers
@@ -46,17 +52,31 @@ class Request:
     log_interval: int = 40
     quiet: bool = False
     debug: bool = False
+    cache_bytes: float = 10e9
     command: str = ""
+    words: tuple[str, ...] = ()  # of the command line, from the subcommand on; a run without them cannot be resumed
+    resume: bool = False
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.input, self.data, self.val, self.test, self.plan, self.search.ppo.model) if path]
+        """Those that must be plain files. Models and samples come in many forms, which their readers check."""
+        return [path for path in (self.plan, self.search.ppo.model, self.data_options.classes) if path]
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that the run reads."""
+        return [*(path for path in (self.input, self.data, self.val, self.test) if isinstance(path, Path)), *self.files]
+
+    def _changed(self, *names: str) -> list[str]:
+        return [flag_of(name) for name in names if getattr(self, name) != getattr(Request, name)]
+
+    def flags_that_need_data(self) -> list[str]:
+        flags = self._changed(
+            "val", "test", "metric", "max_drop", "minimize", "prune_range", "ranking", "predictor", "pareto"
+        )
+        flags += ["--techniques"] if (self.techniques or {"precision"}) != {"precision"} else []
+        return flags + list(map(flag_of, self.data_options.given()))
 
     def flags_that_need_a_model(self) -> list[str]:
-        names = ("data", "val", "test", "max_drop", "minimize", "threads", "techniques", "prune_range", "ranking")
-        flags = {name: "--" + name.replace("_", "-") for name in (*names, "predictor", "pareto", "plan")}
-        return [
-            flag
-            for name, flag in (flags | {"pins": "--keep or --set"}).items()
-            if getattr(self, name) != getattr(Request, name)
-        ]
+        flags = self._changed("data", "threads", "techniques", "plan", "trust_input") + self.flags_that_need_data()
+        return flags + ["--keep or --set"] * bool(self.pins)

@@ -42,7 +42,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "costs": best.costs,
         "predicted_loss": best.predicted_loss,
         "aims": best.aims,
-        "validation": best.measured and asdict(best.measured.quality),
+        "validation": best.quality and asdict(best.quality),
         "test": outcome.test and asdict(outcome.test),
         "techniques": best.graph.provenance.get("techniques"),
         "predictor": _predictor(request, outcome),
@@ -55,6 +55,8 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "methods": {method: _best_of(method, outcome) for method in request.search.methods},
         "trials": [_trial(trial, outcome) for trial in sorted(outcome.trials, key=lambda trial: trial.round)],
         "seconds": {"total": clock.elapsed_s, **clock.stage_seconds},
+        "reused": progress.reused,
+        "interrupted": clock.interrupted,
         "peak_memory_bytes": provenance.peak_memory_bytes(),
         "commit": provenance.commit(),
         "versions": provenance.versions(),
@@ -65,7 +67,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
 def _predictor(request: Request, outcome: Outcome) -> dict[str, Any]:
     """Each plan was predicted before it was measured, so these are errors on plans that the predictor had not seen."""
     fresh = {
-        t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.measured and t.loss
+        t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.quality and t.loss
     }.values()
     errors = {
         "loss": [t.predicted_loss / t.loss for t in fresh if request.predictor != "none"],
@@ -94,14 +96,15 @@ def _layers(outcome: Outcome) -> list[dict[str, Any]]:
 
 
 def _fits(trial: Trial, outcome: Outcome) -> bool:
-    drops = (
-        trial.measured and outcome.max_drop is not None and trial.measured.quality.drop.value > outcome.max_drop + 1e-9
-    )
-    return overshoot(trial.costs, outcome.budgets) <= 1 + 1e-9 and not drops
+    return overshoot(trial.costs, outcome.budgets) <= 1 + 1e-9 and trial.holds(outcome.max_drop)
 
 
 def _trial(trial: Trial, outcome: Outcome) -> dict[str, Any]:
-    measured = trial.measured and {"loss": trial.loss, "drop": trial.measured.quality.drop.value, **trial.costs}
+    measured = trial.measured and {
+        "loss": trial.loss,
+        "drop": trial.quality and trial.quality.drop.value,
+        **trial.costs,
+    }
     return {
         "method": trial.method,
         "round": trial.round,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,19 +18,22 @@ from graphpress.pipeline.searches import Searches
 from graphpress.pipeline.trial import Trial
 from graphpress.util.arrays import Array
 from graphpress.util.progress import Progress
+from graphpress.util.run_folder import RunFolder
 
 SEARCH_TIME = 0.12  # the share of the time left that one round's searches may take
 MEASURING_SEARCH_TIME = 0.8  # where they measure every plan
 
 
 class Rounds:
-    def __init__(self, bench: Bench, searches: Searches, progress: Progress, predictor: OutputSum | str) -> None:
+    def __init__(
+        self, bench: Bench, searches: Searches, folder: RunFolder, progress: Progress, predictor: OutputSum | str
+    ) -> None:
         """`predictor` is P1, or the name of one of the others."""
         self.bench, self.tables, self.predictor = bench, Tables(bench.profile.graph), predictor
         self.trials: list[Trial] = []
         self.played = 0
         self.reserve_s = 0.0  # the time that the run needs after these rounds
-        self._searches, self._progress = searches, progress
+        self._searches, self._folder, self._progress = searches, folder, progress
         self._longest_s = 0.0
 
     @property
@@ -38,7 +42,7 @@ class Rounds:
 
     def play(self, aims: Costs) -> list[Trial]:
         """Aims that no plan is predicted to meet are widened to the closest plan's costs: the measurement decides."""
-        clock, start_s = self._progress.clock, self._progress.clock.elapsed_s
+        clock, start_s = self._progress.clock, self._progress.clock.worked_s
         self.played += 1
         try:
             env = self._searches.environment(self.tables, aims)
@@ -46,10 +50,19 @@ class Rounds:
             closest = self.tables.totals(error.closest)
             aims = {key: max(aim, float(closest[COLUMNS[key]])) for key, aim in aims.items()}
             env = self._searches.environment(self.tables, aims)
-        trials = [self.measure(trial) for trial in self._search(env, aims)]
+
+        def searched() -> list[dict[str, Any]]:
+            return [{key: x for key, x in vars(trial).items() if key != "tables"} for trial in self._search(env, aims)]
+
+        found = self.bench.checkpoints.leaf("search", searched, self.played, aims, list(self.bench.measured))
+        if not clock.interrupted:
+            self._folder.mark_log()
+        trials = [
+            self.measure(Trial(tables=self.tables, **fields)) for fields in found[: 1 if clock.interrupted else None]
+        ]
         if trials:
             self.tables = Tables(refit(self.bench.profile, list(self.bench.measured.values())))
-        self._longest_s = max(self._longest_s, clock.elapsed_s - start_s)
+        self._longest_s = max(self._longest_s, clock.worked_s - start_s)
         return trials
 
     def _spare_s(self) -> float:
@@ -82,10 +95,13 @@ class Rounds:
 
     def measure(self, trial: Trial) -> Trial:
         measured = self.bench.measure(trial.plan, f"measure {trial.method}'s plan")
-        quality, figures = measured.quality, ", ".join(cost_text(*item) for item in measured.costs.items())
-        self._progress.note(f"  measured: {figures}, {quality.loss_name} {quality.loss.value:.4g} on validation")
+        figures = [cost_text(*item) for item in measured.costs.items()]
+        scalars = {f"measured/{cost}": amount for cost, amount in measured.costs.items()}
+        if quality := measured.quality:
+            figures.append(f"{quality.loss_name} {quality.loss.value:.4g} on validation")
+            scalars["measured/loss"] = quality.loss.value
+        self._progress.note(f"  measured: {', '.join(figures)}")
         if trial.evaluations:
-            scalars = {f"measured/{cost}": amount for cost, amount in measured.costs.items()}
-            self._searches.log(trial.method, 0, scalars | {"measured/loss": quality.loss.value})
+            self._searches.log(trial.method, 0, scalars)
         self.trials.append(replace(trial, measured=measured))
         return self.trials[-1]

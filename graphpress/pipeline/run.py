@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from graphpress.errors import InputError
 from graphpress.graph.json_form import graph_text, looks_like_json
 from graphpress.pipeline.comparison_run import compare
 from graphpress.pipeline.graph_run import run_on_graph
+from graphpress.pipeline.input_kinds import is_graph_folder, is_hub_model
 from graphpress.pipeline.plan_file import replaying
 from graphpress.pipeline.policy_run import train_policy
 from graphpress.pipeline.request import Request
@@ -33,8 +35,8 @@ def _check_files(paths: list[Path]) -> None:
 
 def run_many(request: Request, clock: Clock) -> str:
     """A comparison, or one policy for a folder of graphs: runs that end in no single plan. Returns the closing text."""
-    graphs = sorted(request.input.glob("*.json")) if request.input.is_dir() else [request.input]
-    _check_files(files := graphs + request.files[1:])
+    graphs = sorted(request.input.glob("*.json")) if is_graph_folder(request.input) else [request.input]
+    _check_files(files := graphs + request.files)
     if not graphs:
         raise InputError(f"{request.input} is a folder without JSON graphs. Give a model, a graph or a folder of them.")
     if models := [path for path in graphs if not looks_like_json(path)]:
@@ -44,19 +46,43 @@ def run_many(request: Request, clock: Clock) -> str:
         return (compare if request.search.seeds else train_policy)(request, graphs, folder, searches, progress)
 
 
+def searches_a_graph(request: Request) -> bool:
+    path = request.input
+    return not request.model and (is_graph_folder(path) or (path.is_file() and looks_like_json(path)))
+
+
 def run(request: Request, clock: Clock) -> dict[str, Any]:
     """Returns the content of result.json. Its `miss` says why a budget was not met, if one was not."""
-    _check_files(request.files)
-    if request.plan and not looks_like_json(request.input):
+    _check_files(request.files if request.model or is_hub_model(request.input) else [request.input, *request.files])
+    if request.plan and not searches_a_graph(request):
         request = replaying(request)
-    folder, progress = RunFolder(request.out, request.overwrite, request.files), Progress(clock, request.quiet)
+    folder = RunFolder(request.out, request.overwrite, request.paths, request.resume)
+    with folder.running(request.words, clock):
+        try:
+            return _run_in(folder, request, Progress(clock, request.quiet))
+        except (KeyboardInterrupt, OSError) as error:
+            if request.words:
+                error.add_note(_continuation(folder))
+            raise
+
+
+def _continuation(folder: RunFolder) -> str:
+    return f"To continue the run: --resume {shlex.quote(str(folder.path))}"
+
+
+def _run_in(folder: RunFolder, request: Request, progress: Progress) -> dict[str, Any]:
     with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
-        if looks_like_json(request.input):
-            outcome = run_on_graph(request, searches, progress)
+        if searches_a_graph(request):
+            with progress.clock.interruptible(lambda: True):
+                outcome = run_on_graph(request, searches, progress)
         else:
             from graphpress.pipeline.model_run import run_on_model  # a search on a graph needs no ONNX
 
             outcome = run_on_model(request, folder, searches, progress)
+    if progress.clock.interrupted:
+        progress.warn(
+            f"Interrupted, so this is the best result so far. {_continuation(folder) * bool(request.words)}".strip()
+        )
     folder.write("graph.json", graph_text(outcome.best.graph))
     folder.write("plan.json", json.dumps(plan_document(request, outcome), indent=1) + "\n")
     policy = next((trial.policy for trial in (outcome.best, *outcome.trials) if trial.policy), None)

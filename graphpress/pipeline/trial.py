@@ -10,7 +10,7 @@ from graphpress.graph.tables import COLUMNS, LOSS, Tables
 from graphpress.util.arrays import Array
 
 if TYPE_CHECKING:
-    from graphpress.measure.quality import Quality
+    from graphpress.metrics.quality import Quality
     from graphpress.network.layers import Skipped
 
 NO_UNIFORM_PLAN = (
@@ -21,7 +21,7 @@ NO_UNIFORM_PLAN = (
 @dataclass(frozen=True)
 class Measurement:
     costs: Costs
-    quality: Quality  # on validation
+    quality: Quality | None  # on validation; None without data
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,15 @@ class Trial:
         return {key: float(totals[COLUMNS[key]]) for key in self.graph.costs}
 
     @property
+    def quality(self) -> Quality | None:
+        return self.measured.quality if self.measured else None
+
+    @property
     def loss(self) -> float:
-        return self.measured.quality.loss.value if self.measured else self.predicted_loss
+        return self.quality.loss.value if self.quality else self.predicted_loss
+
+    def holds(self, max_drop: float | None) -> bool:
+        return self.quality is None or self.quality.holds(max_drop)
 
     @property
     def costs(self) -> Costs:

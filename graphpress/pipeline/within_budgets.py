@@ -28,10 +28,9 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Tr
     """Best first: plans inside every budget by their loss, then those inside the noise, then the nearest misses."""
 
     def key(trial: Trial) -> tuple[float, bool, bool, float]:
-        drops = max_drop is not None and trial.measured is not None and trial.measured.quality.drop.value > max_drop
         return (
             max(overshoot(trial.costs, with_noise(budgets)), 1),
-            drops,
+            not trial.holds(max_drop),
             overshoot(trial.costs, budgets) > 1,
             trial.loss,
         )
@@ -56,6 +55,7 @@ def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
     if refits and "bytes" in aims:
         aims["bytes"] *= REFITTED_SIZE_AIM
+    learns = rounds.predictor != "none" and rounds.bench.work.has_data  # whether a measurement corrects the losses
     while rounds.played < MAX_ROUNDS and rounds.time_for_another:
         known = len(rounds.bench.measured)
         careful = refits and not rounds.played and "latency_ms" in aims
@@ -66,9 +66,7 @@ def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
         widened = any(trial.aims != asked for trial in trials)
         if not trials or (widened and least > HOPELESS):
             return
-        if least <= 1 and (
-            rounds.played >= (1 if rounds.predictor == "none" else ROUNDS) or len(rounds.bench.measured) == known
-        ):
+        if least <= 1 and (rounds.played >= (ROUNDS if learns else 1) or len(rounds.bench.measured) == known):
             return
         for (
             key,

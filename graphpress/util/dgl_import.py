@@ -9,13 +9,15 @@ import sys
 import types
 from functools import cache
 from typing import Any
+from unittest import mock
 
 
 @cache
 def load_dgl() -> Any:
-    os.environ["DGLBACKEND"] = "pytorch"  # without it DGL prints a notice and writes to the home folder
     if not importlib.metadata.version("dgl").startswith("1."):
         # GraphBolt, which DGL 2 imports and we do not use, loads only beside the torch that it was built for.
         sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
-    importlib.import_module("dgl.nn.pytorch")
+    # Without a backend named, DGL prints a notice and writes to the home folder.
+    with mock.patch.dict(os.environ, DGLBACKEND="pytorch"):
+        importlib.import_module("dgl.nn.pytorch")
     return importlib.import_module("dgl")

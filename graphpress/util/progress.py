@@ -20,6 +20,7 @@ class Progress:
     def __init__(self, clock: Clock, quiet: bool) -> None:
         self.clock, self._quiet = clock, quiet
         self.warnings: list[str] = []
+        self.reused: list[str] = []  # the steps that were read back, not worked out
 
     @contextmanager
     def stage(self, name: str, total: int, unit: str, label: str = "") -> Iterator[tqdm[NoReturn]]:
@@ -51,7 +52,15 @@ class Progress:
 
     def warn(self, text: str) -> None:
         """Warnings go to the closing summary and to result.json, where they do not scroll away."""
-        self.warnings.append(text)
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def reuse(self, step: str, seconds: float, warnings: Iterable[str]) -> None:
+        self.reused.append(step)
+        self.clock.saved_s += seconds
+        self.note(f"{step:<24}done before")
+        for text in warnings:
+            self.warn(text)
 
 
 def counted(items: Iterable[Item], bar: tqdm[NoReturn]) -> Iterator[Item]:

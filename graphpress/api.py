@@ -1,0 +1,129 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from graphpress.cli.flags import make_parser, make_request
+from graphpress.data.options import Held, flag_of
+from graphpress.errors import BudgetError, InputError
+from graphpress.pipeline.request import Request
+from graphpress.util.clock import Clock
+from graphpress.util.whole_file import whole_file
+
+REPEATED = ("keep", "set")  # flags that are given once for each value
+NOT_HERE = ("input", "resume", "help", "seeds", "quiet")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A compressed model with its measured figures. Those of quality are None where there was no data."""
+
+    model: bytes = field(repr=False)  # an ONNX file, as onnxruntime.InferenceSession takes it
+    size_bytes: int
+    latency_ms: float
+    macs: int
+    original_size_bytes: int
+    original_latency_ms: float
+    original_macs: int
+    drop: float | None
+    drop_name: str | None  # such as "accuracy points"
+    split: str | None  # "test" or "validation": where the drop was measured
+    warnings: tuple[str, ...]
+    settings: dict[str, str] = field(repr=False)  # by layer
+    details: dict[str, Any] = field(repr=False)  # the content of result.json
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with whole_file(Path(path)) as file:
+            file.write(self.model)
+
+
+def compress(
+    model: Any,
+    data: Any = None,
+    *,
+    val: Any = None,
+    test: Any = None,
+    max_size: float | str | None = None,
+    max_latency: float | str | None = None,
+    max_macs: float | str | None = None,
+    max_drop: float | None = None,
+    metric: str | Callable[..., float] | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Result:
+    """Compress a model within the budgets, as `graphpress train` does.
+
+    `model` is a path, a Hugging Face name, an `onnx.ModelProto` or its bytes, a `torch.nn.Module` or a
+    `torch.export.ExportedProgram`. `data`, `val` and `test` are paths, arrays, dicts of arrays, lists of texts or
+    images, or iterables of batches. Any other flag of the command is an option here: `techniques=["pruning"]`.
+    The run's folder is kept only if `out` names it.
+
+    Raises `InputError` for what cannot be used, and `BudgetError` where no model meets the budgets.
+    """
+    if refused := [name for name in options if name in NOT_HERE]:
+        raise InputError(f"{refused[0]} is no option of compress(). See docs/python.md.")
+    objects = {"model": model, "data": data, "val": val, "test": test, "metric": metric}
+    held = {
+        name: Held(getattr(x, "__name__", f"the {name} argument"), x)
+        for name, x in objects.items()
+        if x is not None and not isinstance(x, str | os.PathLike)
+    }
+    flags = {name: x for name, x in objects.items() if name not in held} | {"input": held.get("model", model)}
+    flags |= {"max_size": max_size, "max_latency": max_latency, "max_macs": max_macs, "max_drop": max_drop}
+    flags |= {"model": None, "time_limit": time_limit, "seed": seed, "quiet": not progress} | options
+    command = "compare" if "method" in options else "train"
+    arguments = make_parser(command, "graphpress train").parse_args(_words(flags))
+    request = replace(make_request(arguments, ""), **held)  # type: ignore[arg-type]
+    with tempfile.TemporaryDirectory(prefix="graphpress-") as scratch:
+        return _run(replace(request, out=Path(out or scratch)), kept=bool(out))
+
+
+def _words(flags: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in flags.items():
+        value = [f"{key}={x}" for key, x in value.items()] if isinstance(value, dict) else value
+        if isinstance(value, list | tuple) and name in ("resize", "crop", "letterbox"):
+            words.append(f"{flag_of(name)}={'x'.join(map(str, value))}")
+        elif isinstance(value, list | tuple | set | frozenset):
+            words += [f"--{name}={x}" for x in value] if name in REPEATED else [flag_of(name), *map(str, value)]
+        elif value is not None and value is not False:
+            words.append(flag_of(name) if value is True else f"{flag_of(name)}={value}")
+    return words
+
+
+def _run(request: Request, kept: bool) -> Result:
+    from graphpress.pipeline.run import run, searches_a_graph
+
+    if searches_a_graph(request):
+        raise InputError(f"{request.input} holds a graph, from which no model can be built. Give the model.")
+    details = run(request, clock := Clock(request.time_limit_s))
+    if clock.interrupted:
+        raise KeyboardInterrupt
+    if miss := details["miss"]:
+        raise BudgetError(miss if kept else miss.partition(", or take ")[0].rstrip(".") + ".")
+    split = next((name for name in ("test", "validation") if details[name]), None)
+    costs, original = details["costs"], details["original"]
+    return Result(
+        model=Path(details["folder"], "model.onnx").read_bytes(),
+        size_bytes=int(costs["bytes"]),
+        latency_ms=costs["latency_ms"],
+        macs=int(costs["macs"]),
+        original_size_bytes=int(original["bytes"]),
+        original_latency_ms=original["latency_ms"],
+        original_macs=int(original["macs"]),
+        drop=details[split]["drop"]["value"] if split else None,
+        drop_name=details[split]["drop_name"] if split else None,
+        split=split,
+        warnings=tuple(details["warnings"]),
+        settings={layer["id"]: layer["setting"] for layer in details["layers"]},
+        details=details if kept else details | {"folder": None},
+    )

@@ -1,0 +1,18 @@
+"""`graphpress cache`."""
+
+from __future__ import annotations
+
+from graphpress.cli.parsing import Parser
+from graphpress.graph.budgets import cost_text
+from graphpress.store.shelf import cache_folder, entries, shrink
+
+MEANING = "Show the size of the cache of profiles, or clear it."
+
+
+def cache_command(words: list[str], prog: str) -> str:
+    parser = Parser(prog, description=MEANING, allow_abbrev=False)
+    parser.add_argument("--clear", action="store_true", help="remove every entry")
+    if parser.parse_args(words).clear:
+        shrink(cache_folder(), 0)
+    sizes = [status.st_size for _, status in entries(cache_folder())]
+    return f"{cache_folder()} holds {len(sizes)} entries, {cost_text('bytes', sum(sizes))}."

@@ -1,0 +1,105 @@
+"""Which columns of a table hold the inputs, the label and the query."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphpress.data.context import Context
+from graphpress.data.delimited import column_key
+from graphpress.data.numbers import is_number
+from graphpress.data.options import TABLE_OPTIONS
+from graphpress.data.tokens import takes_text
+from graphpress.errors import InputError
+
+LABEL_NAMES = ("label", "labels", "target", "class", "y", "ner_tags", "tags", "category", "sentiment")
+QUERY_NAMES = ("query_id", "qid", "queries")
+ID_NAMES = ("", "id", "idx", "index", "unnamed:_0", "row")
+PAIR_NAMES = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("text", "text_pair"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    *((a, b) for a in ("query", "question") for b in ("passage", "document", "context", "sentence", "answer", "text")),
+)
+TEXT_NAMES = ("text", "sentence", "tokens", "words", "review", "content")
+KNOWN_NAMES = {*LABEL_NAMES, *QUERY_NAMES, *TEXT_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
+
+
+@dataclass(frozen=True)
+class Roles:
+    texts: list[str]  # one column or a pair; if none, `features` feeds the model
+    features: dict[str, list[str]]  # by input
+    label: str | None
+    query: str | None
+
+
+def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles:
+    """`example` is the first row."""
+    options, by_key = context.options, {column_key(name): name for name in example}
+    context.used.update(TABLE_OPTIONS)
+
+    def named(name: str) -> str:
+        if name in example or column_key(name) in by_key:
+            return name if name in example else by_key[column_key(name)]
+        if name.isdecimal() and 0 < int(name) <= len(example):
+            return list(example)[int(name) - 1]
+        raise InputError(f"{path} has no column {name!r}. It has {_listed(list(example))}.")
+
+    chosen = [named(name) for name in options.columns or ()]
+    taken = {*chosen, *(by_key.get(column_key(item.name)) for item in context.inputs)}
+
+    def role(given: str | None, names: tuple[str, ...]) -> str | None:
+        usual = (by_key[key] for key in names if key in by_key and by_key[key] not in taken)
+        return named(given) if given else next(usual, None)
+
+    label, query = role(options.label_column, LABEL_NAMES), role(options.query_column, QUERY_NAMES)
+    free = [name for name in example if name not in (label, query)]
+    needed = [item for item in context.inputs if not item.optional] or context.inputs[:1]
+    if not chosen and all(column_key(item.name) in by_key for item in needed):
+        fed = [item.name for item in context.inputs if column_key(item.name) in by_key]
+        return Roles([], {name: [by_key[column_key(name)]] for name in fed}, label, query)
+    worded = [name for name in chosen or free if _is_text(example[name]) and column_key(name) not in ID_NAMES]
+    if takes_text(context) or (worded and needed[0].dtype is not None and needed[0].dtype.kind != "f"):
+        texts = chosen or _text_columns(by_key, worded)
+        if len(texts) not in (1, 2):
+            raise InputError(f"{path} has the columns {_listed(free)}. Name the text's, or a pair's, with --columns.")
+        return Roles(texts, {}, label, query or (texts[0] if texts[1:] else None))
+    if len(needed) > 1:
+        raise InputError(
+            f"{path} needs a column named after each input of the model: {_listed([i.name for i in needed])}."
+        )
+    sizes = [needed[0].size(axis) for axis in range(1, len(needed[0].dims or ()))]
+    count = math.prod(filter(None, sizes)) if sizes and all(sizes) else None
+    if label and not options.label_column and column_key(label) == "y" and len(free) + 1 == count:
+        label, free = None, [name for name in example if name != query]  # a coordinate
+    features = chosen or [name for name in free if column_key(name) not in ID_NAMES]
+    if count not in (None, len(features)) and not isinstance(example[features[0]] if features else None, list):
+        raise InputError(
+            f"The model takes {count} features, and {path} has {len(features)}: {_listed(features)}. "
+            "Name them with --columns, or the column of the labels with --label-column."
+        )
+    return Roles([], {needed[0].name: features}, label, query)
+
+
+def _is_text(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(word, str) for word in value)
+    return isinstance(value, str) and bool(value) and not is_number(value)
+
+
+def _text_columns(by_key: dict[str, str], worded: list[str]) -> list[str]:
+    """Two columns of text under other names may be a pair, or a text and its label; the user must say."""
+    for keys in (*PAIR_NAMES, *([name] for name in TEXT_NAMES)):
+        if all(key in by_key for key in keys):
+            return [by_key[key] for key in keys]
+    return worded if len(worded) == 1 else []
+
+
+def _listed(names: list[str]) -> str:
+    shown = [repr(name[:30]) for name in names]
+    return ", ".join(shown if len(shown) < 9 else [*shown[:5], "...", *shown[-2:]]) or "none"

@@ -1,0 +1,86 @@
+"""What a model takes, and fitting one sample's values to that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from graphpress.errors import InputError
+from graphpress.util.arrays import Array, Feed
+
+
+@dataclass(frozen=True)
+class Input:
+    """Type and shape are None where only the samples can tell, as for a torch module."""
+
+    name: str
+    dtype: np.dtype[Any] | None = None
+    dims: tuple[int | str, ...] | None = None  # the first is the batch; a free axis has a name
+    optional: bool = False
+
+    def size(self, axis: int) -> int | None:
+        """Of a fixed axis."""
+        size = self.dims[axis] if self.dims and axis < len(self.dims) else None
+        return size if isinstance(size, int) else None
+
+
+def inputs_of(model: onnx.ModelProto) -> list[Input]:
+    inputs, constants = [], {tensor.name for tensor in model.graph.initializer}
+    for value in (value for value in model.graph.input if value.name not in constants):
+        tensor = value.type.tensor_type
+        dims = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim)
+        if not value.type.HasField("tensor_type") or (tensor.HasField("shape") and not dims):
+            raise InputError(f"Input {value.name!r} is not a tensor with a batch axis. Export the model with it fixed.")
+        inputs.append(Input(value.name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims or None))
+    return inputs
+
+
+def batch_of(inputs: Sequence[Input]) -> int:
+    return max((item.size(0) or 1 for item in inputs), default=1)
+
+
+def fit_sample(values: Mapping[str, Any], inputs: Sequence[Input], source: object, place: str) -> Feed:
+    """One sample without its batch axis, in the inputs' types, or an error where that would change its meaning."""
+    if missing := [item.name for item in inputs if item.name not in values and not item.optional]:
+        raise InputError(
+            f"{source} has no array named {missing[0]!r}; it holds {', '.join(map(repr, values)) or 'nothing'}. "
+            f"Give an array per model input, by name: {', '.join(repr(i.name) for i in inputs if not i.optional)}."
+        )
+    return {item.name: _fit(values[item.name], item, source, place) for item in inputs if item.name in values}
+
+
+def _fit(value: Any, wanted: Input, source: object, place: str) -> Array:
+    where, dims = f"Array {wanted.name!r} of {source}", wanted.dims
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{where} has rows of different lengths within {place}. Pad them.") from None
+    if dims and array.ndim == len(dims) and len(array) == 1:  # a batch of one
+        array = array[0]
+    if dims and array.ndim == 0 and all(size == 1 for size in dims[1:]):
+        array = array.reshape([1] * (len(dims) - 1))
+    if dims and (
+        array.ndim != len(dims) - 1 or any(wanted.size(a) not in (None, n) for a, n in enumerate(array.shape, 1))
+    ):
+        found, shape = (", ".join(map(str, ["samples", *sizes])) for sizes in (array.shape, dims[1:]))
+        raise InputError(f"{where} has shape ({found}), but the model wants ({shape}). Reshape or transpose it.")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{where} holds {array.dtype} values, not numbers. Give it as the model is fed.")
+    dtype = wanted.dtype if wanted.dtype is not None else np.dtype("f") if array.dtype == "d" else array.dtype
+    if array.dtype == np.uint8 and dtype.kind == "f" and array.ndim > 2 and array.max(initial=0) > 1:
+        raise InputError(
+            f"{where} holds raw uint8 pixels, but the model wants {dtype}. Apply the model's own preprocessing and "
+            f"save the result as {dtype}."
+        )
+    with np.errstate(all="ignore"):
+        fitted = array.astype(dtype, copy=False)
+    if not (np.isfinite(array).all() and (fitted is array or np.isfinite(fitted).all())):
+        raise InputError(f"{where} holds NaN or infinity in {place}. Mend or remove that sample.")
+    if dtype.kind != "f" and (array != fitted).any():
+        raise InputError(f"{where} has values in {place} that are not {dtype}. Give it as the model is fed.")
+    return fitted

@@ -1,0 +1,118 @@
+"""Samples from npz and npy files, read a row at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import shutil
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from graphpress.data.classes import numeric_labels
+from graphpress.data.context import Context
+from graphpress.data.inputs import batch_of, fit_sample
+from graphpress.data.samples import LABELS, QUERIES, Samples, draw, numbered
+from graphpress.data.spool import MAX_LABEL_SIZE, ArrayFile, temporary_file
+from graphpress.errors import InputError, first_line
+from graphpress.util.arrays import Array, Feed
+
+MAX_UNPACKED_BYTES = 16e9
+MAX_ROWS = 10**8
+DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, struct.error, RuntimeError, SyntaxError, TypeError)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    shape: tuple[int, ...]
+    row: Callable[[int], Array]
+
+
+def read_numpy(path: Path, context: Context, most: int) -> Samples:
+    try:
+        arrays = _npz(path, context) if zipfile.is_zipfile(path) else _npy(path, context)
+    except (*DAMAGE, tokenize.TokenError) as error:
+        raise InputError(
+            f"{path} cannot be read ({first_line(error)}). Save it again with np.savez, as numeric arrays of samples "
+            "of one shape. Samples of different lengths can come from JSON Lines or from file.py:function."
+        ) from error
+    counts = {name: array.shape[0] if array.shape else 0 for name, array in arrays.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"The arrays of {path} differ in length: {counts}. Give each one row per sample.")
+    count, names = max(counts.values(), default=0), {item.name for item in context.inputs}
+    extra = {name.lower(): arrays.pop(name) for name in arrays.keys() - names}
+    queries = numbered(list(map(extra[QUERIES].row, range(count)))) if QUERIES in extra else None
+    rows, labels = draw(count, most, context.seed, queries).tolist(), None
+    if LABELS in extra and math.prod(extra[LABELS].shape[1:]) <= MAX_LABEL_SIZE:
+        labels = numeric_labels(list(map(extra[LABELS].row, rows)), context, path)
+
+    def read(row: int) -> Feed:
+        values = {name: array.row(rows[row]) for name, array in arrays.items()}
+        return fit_sample(values, context.inputs, path, f"sample {rows[row]}")
+
+    content = hashlib.sha256()
+    for row in range(len(rows)):  # this also finds a bad sample before any work is done
+        for name, array in read(row).items():
+            content.update(repr((name, array.dtype, array.shape)).encode())
+            content.update(np.ascontiguousarray(array).data)
+    queries = None if queries is None else queries[rows]
+    return Samples(read, np.arange(len(rows)), batch_of(context.inputs), labels, queries, content.hexdigest())
+
+
+def _npy(path: Path, context: Context) -> dict[str, _Stored]:
+    needed = [item.name for item in context.inputs if not item.optional] or [context.inputs[0].name]
+    if len(needed) > 1:
+        raise InputError(f"{path} holds one array, and the model takes {', '.join(needed)}. Save them with np.savez.")
+    return {needed[0]: _stored(ArrayFile(path.open("rb")), 0, path.stat().st_size)}
+
+
+def _npz(path: Path, context: Context) -> dict[str, _Stored]:
+    file, arrays, names = ArrayFile(path.open("rb")), {}, [item.name for item in context.inputs]
+    with zipfile.ZipFile(path) as archive:
+        members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+        if missing := [item.name for item in context.inputs if item.name not in members and not item.optional]:
+            held = ", ".join(map(repr, list(members)[:9])) or "nothing"
+            wanted = ", ".join(f"{item.name!r}: ..." for item in context.inputs if not item.optional)
+            raise InputError(
+                f"{path} has no array named {missing[0]!r}; it holds {held}. "
+                f"Save an array per model input, by name: np.savez(file, **{{{wanted}}})."
+            )
+        members = {name: item for name, item in members.items() if name in names or name.lower() in (LABELS, QUERIES)}
+        if sum(item.file_size for item in members.values() if item.compress_type) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{path} unpacks to more than 16 GB, the limit. Save fewer samples, or with np.savez.")
+        for name, item in members.items():
+            if item.compress_type:
+                with archive.open(item) as packed:
+                    shutil.copyfileobj(packed, (unpacked := temporary_file()).file)
+                arrays[name] = _stored(unpacked, 0, unpacked.file.tell())
+            else:  # the array follows a header of 30 bytes, its name and an extra field
+                file.file.seek(item.header_offset + 26)
+                start = item.header_offset + 30 + sum(struct.unpack("<HH", file.file.read(4)))
+                arrays[name] = _stored(file, start, min(start + item.file_size, path.stat().st_size))
+    return arrays
+
+
+def _stored(file: ArrayFile, start: int, stop: int) -> _Stored:
+    stream: Any = file.file
+    stream.seek(start)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, by_columns, dtype = read_header(stream)
+    offset, row_bytes = stream.tell(), dtype.itemsize * math.prod(shape[1:])
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled")
+    if min(shape, default=0) < 0 or offset + dtype.itemsize * math.prod(shape) > stop:
+        raise ValueError("it is truncated")
+    if shape and (shape[0] > MAX_ROWS or (shape[0] and not row_bytes)):
+        raise ValueError(f"an array has the shape {shape}, and the limit is {MAX_ROWS:,} samples, none empty")
+    if by_columns and shape and shape[0]:  # as from a data frame; its rows are scattered over the file
+        mapped = np.memmap(stream, dtype, "r", offset, shape, "F")
+        return _Stored(shape, lambda row: np.array(mapped[row]))
+    return _Stored(shape, lambda row: file.read((offset + row * row_bytes, dtype, shape[1:])))

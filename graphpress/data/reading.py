@@ -1,0 +1,84 @@
+"""From what the user gave as --data, --val and --test to samples. A file is recognised by its content."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from graphpress.data.batches import read_batches
+from graphpress.data.context import Context
+from graphpress.data.image_folders import read_images
+from graphpress.data.numpy_files import read_numpy
+from graphpress.data.options import Given, Held
+from graphpress.data.samples import Samples
+from graphpress.data.tables import read_table
+from graphpress.errors import InputError
+from graphpress.util.plugins import is_plugin, load_plugin, plugin_error
+
+SPLIT_NAMES = {
+    "data": ("calib", "calibration", "train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test",),
+}
+OTHER_FORMATS = {
+    b"\x80": "a pickle, which is never loaded. Save the samples with np.savez, or load them in file.py:function",
+    b"PAR1": "a Parquet file. Save it as CSV or JSON Lines, or load it in file.py:function",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save its sheet as CSV",
+    b"\x89PNG": "one image. Give a folder of a few hundred",
+    b"\xff\xd8\xff": "one image. Give a folder of a few hundred",
+    b"version https://git-lfs": "a Git LFS pointer, not the samples. Run `git lfs pull` to fetch them",
+}
+
+
+def splits_in(given: Given) -> dict[str, Given]:
+    """By flag, the splits of a data set's folder, such as calib, val and test; otherwise just `given` as the data."""
+    if isinstance(given, Held) or not given.is_dir():
+        return {"data": given}
+    entries, found = sorted(given.iterdir()), dict[str, Given]()
+    for flag, names in SPLIT_NAMES.items():
+        matches = [[entry for entry in entries if entry.stem.lower() == name] for name in names]
+        if only := next((some[0] for some in matches if len(some) == 1), None):
+            found[flag] = only
+    other_folders = sum(entry.is_dir() and entry not in found.values() for entry in entries)
+    # Beside many other folders, `train` is one of the classes.
+    return found if "data" in found and other_folders < len(found) else {"data": given}
+
+
+def read_samples(given: Given, context: Context, most: int) -> Samples:
+    """Up to `most` samples, in a random order."""
+    samples = _read(given, context, most)
+    if (count := len(samples.rows)) < samples.batch:
+        raise InputError(
+            f"{given} holds {count} samples and the model takes {samples.batch} at once. Give a few hundred."
+        )
+    return replace(samples, rows=samples.rows[: count - count % samples.batch])
+
+
+def _read(given: Given, context: Context, most: int) -> Samples:
+    if isinstance(given, Held):
+        return read_batches(given.value, context, given, most)
+    if is_plugin(name := str(given)):
+        function = load_plugin(name)
+        try:
+            batches = function()
+        except Exception as error:
+            raise plugin_error(name, error) from error
+        return read_batches(batches, context, name, most)
+    if given.is_dir():
+        return read_images(given, context, most)
+    return read_numpy(given, context, most) if _is_numpy(given) else read_table(given, context, most)
+
+
+def _is_numpy(path: Path) -> bool:
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    with path.open("rb") as file:
+        head = file.read(64)
+    workbook = head.startswith(b"PK") and path.suffix.lower() in (".xlsx", ".xlsm", ".ods")
+    for magic, meaning in OTHER_FORMATS.items():
+        if head.startswith(magic) or (workbook and "workbook" in meaning):
+            raise InputError(f"{path} is {meaning}.")
+    if path.suffix == ".py":
+        raise InputError(f"{path} is a Python file. Name the function that gives the batches, as in {path}:batches.")
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY"))

@@ -1,0 +1,119 @@
+"""A split of the samples. They stay on disk, and each is read when it is fed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphpress.network.patches import real_tokens
+from graphpress.util.arrays import Array, Feed
+
+LABELS, QUERIES = "labels", "queries"
+SURVEYED = 64  # feeds, for what is typical of a split
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is known of the samples of a split, beside their inputs."""
+
+    count: int
+    labels: Sequence[Array] | None = None  # per sample: a class index, a row of numbers, or a class per real token
+    queries: Array | None = None  # samples with the same number are ranked against each other
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Samples are fed one at a time, so that no answer depends on its neighbours, unless the model fixes its batch."""
+
+    read: Callable[[int], Feed]  # one sample without its batch axis; threads may call it at once
+    rows: Array  # the samples that belong to this split; a multiple of the batch
+    batch: int = 1
+    labels: Sequence[Array] | None = None  # by row, as are the queries
+    queries: Array | None = None
+    content: str = ""  # a digest of what `read` gives
+    unpadded: bool = False  # whether each feed ends at its last real token
+
+    def __len__(self) -> int:
+        """The number of feeds."""
+        return len(self.rows) // self.batch
+
+    def __iter__(self) -> Iterator[Feed]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, number: int) -> Feed:
+        samples = list(map(self.read, self.rows.reshape(-1, self.batch)[number].tolist()))
+        feed = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+        if self.unpadded and (real := real_tokens(feed)) is not None:
+            length = max(int(np.flatnonzero(real.any(0))[-1]) + 1, 2)  # an axis of 1 would broadcast or be squeezed
+            return {name: x[:, :length].copy() if x.shape[:2] == real.shape else x for name, x in feed.items()}
+        return feed
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal where the feeds are."""
+        return self.content, self.rows.tolist(), self.batch, self.unpadded
+
+    def _masks(self) -> list[Array]:
+        if real_tokens(self.first) is None:
+            return []
+        feeds = replace(self, unpadded=False).split(SURVEYED)[0]
+        return [mask for mask in map(real_tokens, feeds) if mask is not None]
+
+    @property
+    def real_share(self) -> float:
+        """Of the tokens; 1 where there is no attention mask."""
+        return float(np.mean([mask.mean() for mask in self._masks()] or 1))
+
+    @property
+    def real_length(self) -> float:
+        """The mean number of real tokens in a sample; infinite where there is no attention mask."""
+        return float(np.mean([mask.sum(1).mean() for mask in self._masks()] or math.inf))
+
+    @property
+    def first(self) -> Feed:
+        return self[0]
+
+    @property
+    def typical(self) -> Feed:
+        """A feed of the median size, which is what latency and MACs are measured on."""
+        sizes = [sum(x.size for x in feed.values()) for feed in self.split(SURVEYED)[0]]
+        return self[sizes.index(sorted(sizes)[len(sizes) // 2])]
+
+    @property
+    def truth(self) -> Truth:
+        labels = None if self.labels is None else [self._real(self.labels[row], row) for row in self.rows.tolist()]
+        return Truth(len(self.rows), labels, None if self.queries is None else self.queries[self.rows])
+
+    def _real(self, label: Array, row: int) -> Array:
+        """A label per token loses the padded ones, as the answers do."""
+        real = real_tokens({name: x[None] for name, x in self.read(row).items()}) if label.ndim == 1 else None
+        return label[real[0]] if real is not None and len(label) == real.size else label
+
+    def feeds_for(self, samples: float) -> int:
+        return math.ceil(samples / self.batch)
+
+    def split(self, feeds: int) -> tuple[Samples, Samples]:
+        """The first `feeds` feeds, and the rest."""
+        head, tail = np.split(self.rows, [feeds * self.batch])
+        return replace(self, rows=head), replace(self, rows=tail)
+
+
+def draw(count: int, most: int, seed: int, queries: Array | None = None) -> Array:
+    """Up to `most` rows in a random order, with those of one query together.
+
+    Files are often sorted by class, and every stage that has no time for all samples takes the first ones.
+    """
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(count)
+    if queries is not None:
+        rows = rows[np.argsort(rng.permutation(queries.max(initial=0) + 1)[queries[rows]], kind="stable")]
+    return rows[:most]
+
+
+def numbered(values: Sequence[object] | Array) -> Array:
+    """A number for each distinct value."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(str(value), len(numbers)) for value in values], np.int64)

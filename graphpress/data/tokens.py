@@ -1,0 +1,99 @@
+"""From texts to a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphpress.data.classes import UNLABELLED
+from graphpress.data.context import Context
+from graphpress.data.inputs import batch_of
+from graphpress.data.options import TEXT_OPTIONS
+from graphpress.data.spool import Record
+from graphpress.errors import InputError, first_line
+from graphpress.util.extras import import_extra
+
+MAX_LENGTH = 512  # where neither the model nor its tokenizer states one
+CHARACTERS_PER_TOKEN = 64  # no text has more, so the rest of a long one need not be tokenised
+ALIASES = {"input_mask": "attention_mask", "segment_ids": "token_type_ids", "input_word_ids": "input_ids"}
+Text = str | list[str]  # whole, or split into words
+
+
+def load_tokenizer(name: str, trusted: bool = False) -> Any:
+    """From a name on the Hugging Face Hub, a folder, or a tokenizer.json."""
+    transformers, path = import_extra("transformers", "hf", "A tokenizer"), Path(name)
+    try:
+        if path.is_file() and not path.with_name("tokenizer_config.json").is_file():
+            return transformers.PreTrainedTokenizerFast(tokenizer_file=name)
+        return transformers.AutoTokenizer.from_pretrained(
+            path.parent if path.is_file() else name, trust_remote_code=trusted
+        )
+    except Exception as error:  # the libraries' errors share no base class
+        raise InputError(
+            f"No tokenizer could be loaded from {name} ({first_line(error)}). Give --tokenizer a Hugging Face name, "
+            "a folder or a tokenizer.json."
+        ) from error
+
+
+def takes_text(context: Context) -> bool:
+    return bool(context.options.tokenizer or context.own.tokenizer)
+
+
+def text_record(texts: Sequence[Text], context: Context, place: str, label: Any = None, query: Any = None) -> Record:
+    """One text or a pair. Labels of words go to their first tokens."""
+    context.used.update(TEXT_OPTIONS)
+    tokenizer, inputs = _tokenizer(context), context.inputs
+    fixed = next(filter(None, (item.size(1) for item in inputs)), None)
+    stated = [n for n in (context.own.max_length, tokenizer.model_max_length) if n and n < 10**6]
+    if fixed and context.options.max_length not in (None, fixed):
+        raise InputError(f"The model takes exactly {fixed} tokens. Drop --max-length.")
+    length, split = fixed or context.options.max_length or min(stated, default=MAX_LENGTH), isinstance(texts[0], list)
+    encoded = tokenizer(
+        *(text[: CHARACTERS_PER_TOKEN * length] for text in texts),
+        truncation=True,
+        max_length=length,
+        is_split_into_words=split,
+        return_token_type_ids=True,
+        return_attention_mask=True,
+    )
+    if not (count := len(encoded["input_ids"])):
+        raise InputError(f"The text of {place} has no tokens. Remove it, or check the tokenizer.")
+    if split and isinstance(label, list):
+        label = _token_labels(label, encoded.word_ids(), len(texts[0]), place)
+    padding, columns = (0, length - count if fixed or batch_of(inputs) > 1 else 0), {}
+    for name in ("input_ids", "attention_mask", "token_type_ids"):
+        columns[name] = np.pad(
+            encoded[name], padding, constant_values=(name == "input_ids" and tokenizer.pad_token_id) or 0
+        )
+    columns["position_ids"] = np.arange(count + padding[1])
+    names = {item.name: ALIASES.get(plain := item.name.split(":")[0].lower(), plain) for item in inputs}
+    names = dict.fromkeys(names, "input_ids") if len(names) == 1 else names
+    if unknown := [item.name for item in inputs if names[item.name] not in columns and not item.optional]:
+        raise InputError(
+            f"A tokenizer gives {', '.join(columns)}, and the model also takes {unknown[0]!r}. "
+            "Give its inputs as an npz file, or from file.py:function."
+        )
+    return Record({name: columns[key] for name, key in names.items() if key in columns}, place, label, query)
+
+
+def _tokenizer(context: Context) -> Any:
+    if context.tokenizer is None and context.options.tokenizer:
+        context.tokenizer = load_tokenizer(context.options.tokenizer)
+    elif context.tokenizer is None and context.own.tokenizer:
+        context.tokenizer = context.own.tokenizer()
+    if context.tokenizer is None:
+        raise InputError("The samples are text, and the model has no tokenizer. Add --tokenizer NAME or FOLDER.")
+    return context.tokenizer
+
+
+def _token_labels(labels: list[Any], words: list[int | None], count: int, place: str) -> list[Any]:
+    if len(labels) != count:
+        raise InputError(f"The sample of {place} has {count} words and {len(labels)} labels. Give each word one.")
+    none = "" if isinstance(labels[0], str) else UNLABELLED
+    return [
+        none if word in (None, before) else labels[word or 0]
+        for word, before in zip(words, [None, *words], strict=False)
+    ]

@@ -1,0 +1,46 @@
+"""The user's own measure of the drop. The search is still steered by the loss that fits the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from graphpress.data.samples import Truth
+from graphpress.errors import InputError
+from graphpress.metrics.metric import Answers
+from graphpress.metrics.quality import Estimate, Quality
+from graphpress.util.plugins import plugin_error
+
+BLOCKS, T95 = 5, 2.776  # the interval comes from the drops of five parts of the samples
+
+
+@dataclass(frozen=True)
+class CustomDrop:
+    name: str
+    function: Callable[..., Any]
+    outputs: list[str]
+
+    def applied(self, quality: Quality, originals: Answers, answers: Answers, truth: Truth) -> Quality:
+        def drop(start: int, stop: int) -> float:
+            named = (
+                [dict(zip(self.outputs, x, strict=True)) for x in some[start:stop]] for some in (originals, answers)
+            )
+            batch = truth.count // len(answers)
+            try:
+                value = float(self.function(*named, truth.labels and list(truth.labels[batch * start : batch * stop])))
+            except Exception as error:
+                raise plugin_error(self.name, error) from error
+            return value if math.isfinite(value) else 100.0
+
+        value, margin = drop(0, len(answers)), 0.0
+        cuts = np.linspace(0, len(answers), BLOCKS + 1).astype(int).tolist()
+        with suppress(InputError):  # a part may lack a class that the function needs
+            margin = T95 * float(np.std(list(map(drop, cuts[:-1], cuts[1:])), ddof=1)) / math.sqrt(BLOCKS)
+        return replace(
+            quality, drop_name=f"points of {self.name}", drop=Estimate(value, value - margin, value + margin)
+        )

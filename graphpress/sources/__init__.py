@@ -1,0 +1,1 @@
+"""The user's model, from any kind of file or object, as ONNX."""

@@ -1,0 +1,168 @@
+"""A model from the Hugging Face Hub or a folder in its format, with its own preprocessing."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphpress.data.context import Preprocessing
+from graphpress.data.inputs import Input, inputs_of
+from graphpress.data.samples import Samples
+from graphpress.data.tokens import load_tokenizer
+from graphpress.errors import GraphpressError, InputError, first_line
+from graphpress.network.onnx_file import OnnxFile, read_onnx
+from graphpress.sources.export import export_module, silenced
+from graphpress.sources.pooling import Pooling, read_pooling
+from graphpress.sources.source import Source
+from graphpress.sources.torch_models import evaluating
+from graphpress.util.arrays import Feed
+from graphpress.util.extras import import_extra
+
+HEADS = ("ImageClassification", "SequenceClassification", "TokenClassification")
+METRICS = {"multi_label_classification": "binary", "regression": "regression"}
+TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+ONNX_FILES = ("onnx/model.onnx", "model.onnx")
+SMALL_FILES = ["*.json", "*.txt", "*.model"]
+
+
+def hub_source(name: str, trusted: bool) -> Source:
+    """Code and pickled weights are used only if `trusted`."""
+    transformers = import_extra("transformers", "hf", f"{name}, as a Hugging Face model,")
+    try:
+        with silenced():
+            folder = Path(name) if Path(name).is_dir() else _download(name, trusted)
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
+            if ready := _ready_export(folder, trusted):
+                file = read_onnx(ready.resolve() if ready.is_symlink() else ready)
+                source = Source(inputs_of(file.model), lambda _: file, exported=False)
+                return _with_config(source, config, folder, trusted)
+            return model_source(_load(transformers, name, folder, config, trusted), folder, trusted)
+    except GraphpressError:
+        raise
+    except Exception as error:  # the libraries' errors share no base class
+        cause = first_line(error)
+        remedy = (
+            "If you trust its source, add --trust-input" if "custom code" in cause else "Check the name and the network"
+        )
+        what = (
+            "cannot be loaded"
+            if Path(name).is_dir()
+            else "does not exist here, and cannot be loaded from the Hugging Face Hub"
+        )
+        raise InputError(f"{name} {what} ({cause}). {remedy}.") from error
+
+
+def _download(name: str, trusted: bool) -> Path:
+    """Only one form of the weights: repositories often hold several, and exports for other runtimes."""
+    hub = import_extra("huggingface_hub", "hf", name)
+    code = ["*.py"] if trusted else []
+    for weights in (["model*.safetensors"], ["pytorch_model*.bin"] * trusted, ONNX_FILES):
+        folder = Path(hub.snapshot_download(name, allow_patterns=[*SMALL_FILES, *code, *weights]))
+        if any(next(folder.glob(pattern), None) for pattern in weights):
+            break
+    return folder
+
+
+def _ready_export(folder: Path, trusted: bool) -> Path | None:
+    if any(folder.glob("*.safetensors")) or (trusted and any(folder.glob("pytorch_model*.bin"))):
+        return None
+    if found := next((folder / name for name in ONNX_FILES if (folder / name).is_file()), None):
+        return found
+    raise InputError(
+        f"{folder} has no weights as safetensors or ONNX. Pickled ones can run code when they are loaded: "
+        "if you trust their source, add --trust-input."
+    )
+
+
+def _load(transformers: Any, name: str, folder: Path, config: Any, trusted: bool) -> Any:
+    architecture = (config.architectures or ["Model"])[0]
+    head = next((head for head in HEADS if f"For{head}" in architecture), None)
+    embedder = architecture.endswith(("Model", "ForMaskedLM")) and "LMHead" not in architecture
+    if not head and not embedder and not (folder / "modules.json").is_file():
+        raise InputError(
+            f"{name} is a {architecture}. Image and text classifiers, token classifiers and embedders load by name; "
+            "export any other model to ONNX, and give that file."
+        )
+    auto = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
+    options = {"use_safetensors": None if trusted else True, "trust_remote_code": trusted, "dtype": torch.float32}
+    # ONNX Runtime runs plain attention faster than what the fused one is exported to.
+    model, loading = auto.from_pretrained(folder, attn_implementation="eager", output_loading_info=True, **options)
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
+        raise InputError(f"{name} has no weights for {missing[0]!r}, which would be random. Give a trained model.")
+    return model
+
+
+def model_source(model: Any, folder: Path | str, trusted: bool = False) -> Source:
+    """`folder` holds, or names, its tokenizer or image processor."""
+    config, text = model.config, model.main_input_name == "input_ids"
+    if not text and model.main_input_name != "pixel_values":
+        raise InputError(
+            f"The model takes {model.main_input_name}, not text or images. Export it to ONNX, and give that."
+        )
+    pooling = None if any(head in type(model).__name__ for head in HEADS) else read_pooling(Path(folder), text)
+    names = TEXT_INPUTS[: 2 + (getattr(config, "type_vocab_size", 0) > 1)] if text else ("pixel_values",)
+    dims = ("batch", "length") if text else ("batch", getattr(config, "num_channels", 3), "height", "width")
+    inputs = [Input(name, np.dtype(np.int64 if text else np.float32), dims) for name in names]
+
+    def export(samples: Samples) -> OnnxFile:
+        free = {name: {1: "length"} for name in names} if text else {}
+        with evaluating(model) as ready:
+            return export_module(ready, lambda tensors: _outputs(ready, tensors, pooling), samples, free)
+
+    source = Source(
+        inputs, export, metric="embeddings" if pooling else METRICS.get(getattr(config, "problem_type", ""))
+    )
+    source = _with_config(source, config, folder, trusted)
+    length = pooling.max_length if pooling else None
+    return replace(source, preprocessing=replace(source.preprocessing, max_length=length)) if length else source
+
+
+def _outputs(model: Any, tensors: dict[str, Tensor], pooling: Pooling | None) -> dict[str, Tensor]:
+    result = model(**tensors, return_dict=True)
+    if not pooling:
+        return {"logits": result.logits}
+    pooled = pooling(result, tensors.get("attention_mask"))
+    return (
+        {"last_hidden_state": result.last_hidden_state, pooling.output: pooled}
+        if "input_ids" in tensors
+        else {pooling.output: pooled}
+    )
+
+
+def _with_config(source: Source, config: Any, folder: Path | str, trusted: bool) -> Source:
+    labels = getattr(config, "id2label", None) or {}
+    classes = tuple(str(labels[key]) for key in sorted(labels))
+    if source.inputs[0].dtype is not None and source.inputs[0].dtype.kind != "f":
+        positions = getattr(config, "max_position_embeddings", None)
+        own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)
+    else:
+        own = _image_preprocessing(source.inputs[0].name, folder, trusted, classes)
+    return replace(source, preprocessing=own, class_count=len(classes))
+
+
+def _tokenizer(folder: Path | str, trusted: bool) -> Any:
+    if Path(folder).is_dir() and not any(Path(folder).glob("*token*")) and not any(Path(folder).glob("vocab*")):
+        return None  # transformers would make an empty one, to which every word is unknown
+    with silenced():
+        return load_tokenizer(str(folder), trusted)
+
+
+def _image_preprocessing(name: str, folder: Path | str, trusted: bool, classes: tuple[str, ...]) -> Preprocessing:
+    transformers = import_extra("transformers", "hf", "An image processor")
+    try:
+        with silenced():
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trusted)
+    except (OSError, ValueError):  # it has none, and the image flags apply
+        return Preprocessing(classes=classes)
+
+    def pixels(image: Any) -> Feed:
+        return {name: np.asarray(processor(image)["pixel_values"][0])}
+
+    settings = json.dumps([processor.to_dict(), transformers.__version__], sort_keys=True, default=str)
+    return Preprocessing(image=pixels, image_settings=settings, classes=classes)

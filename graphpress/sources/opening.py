@@ -1,0 +1,74 @@
+"""From what the user gave as --input to a source. A file is recognised by its content."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import zipfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from graphpress.data.context import Preprocessing
+from graphpress.data.inputs import inputs_of
+from graphpress.data.options import Given, Held
+from graphpress.data.tokens import load_tokenizer
+from graphpress.errors import InputError
+from graphpress.network.onnx_file import read_onnx
+from graphpress.sources.hugging_face import hub_source, model_source
+from graphpress.sources.source import Source
+from graphpress.sources.torch_models import load_program, module_source, program_source
+
+
+def open_source(given: Given, trusted: bool) -> Source:
+    if isinstance(given, Held):
+        return _object_source(given.value)
+    if not given.is_file():
+        return hub_source(given.as_posix(), trusted)
+    if _is_program(given):
+        return program_source(load_program(given, trusted))
+    source = _onnx_source(given)
+    folders = [given.parent, *[given.absolute().parent.parent] * (given.absolute().parent.name == "onnx")]
+    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
+    whole = all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs)
+    return (
+        replace(source, preprocessing=Preprocessing(lambda: load_tokenizer(str(beside))))
+        if beside and whole
+        else source
+    )
+
+
+def _is_program(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile, OSError, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
+        return any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in archive.namelist())
+    return False
+
+
+def _onnx_source(path: Path) -> Source:
+    file = read_onnx(path)
+    shapes = [value.type.tensor_type.shape.dim for value in file.model.graph.output]
+    classes = shapes[0][-1].dim_value if len(shapes) == 1 and len(shapes[0]) > 1 else 0
+    return Source(inputs_of(file.model), lambda _: file, exported=False, class_count=2 if classes == 1 else classes)
+
+
+def _object_source(model: Any) -> Source:
+    if isinstance(model, onnx.ModelProto | bytes):
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "model.onnx")).write_bytes(
+                model if isinstance(model, bytes) else model.SerializeToString()
+            )
+            return _onnx_source(path)
+    if isinstance(model, torch.export.ExportedProgram):
+        return program_source(model)
+    if "transformers" in sys.modules and isinstance(model, sys.modules["transformers"].PreTrainedModel):
+        return model_source(model, model.name_or_path)
+    if isinstance(model, torch.nn.Module):
+        return module_source(model)
+    raise InputError(
+        f"A {type(model).__name__} is not a model. Give a path, a Hugging Face name, an onnx.ModelProto, "
+        "a torch.nn.Module or a torch.export.ExportedProgram."
+    )

@@ -1,0 +1,21 @@
+"""A model as the user gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from graphpress.data.context import Preprocessing
+from graphpress.data.inputs import Input
+from graphpress.data.samples import Samples
+from graphpress.network.onnx_file import OnnxFile
+
+
+@dataclass(frozen=True)
+class Source:
+    inputs: list[Input]
+    onnx: Callable[[Samples], OnnxFile]  # an export is traced and checked on these samples
+    exported: bool = True
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    metric: str | None = None  # where its config names the task
+    class_count: int | None = None

@@ -1,0 +1,96 @@
+"""What a technique that replaces a layer by a cheaper graph must provide."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from onnx import NodeProto
+from torch import Tensor
+
+from graphpress.techniques.regression import Regression
+from graphpress.techniques.writer import Writer
+
+Shape = tuple[int, ...]
+# Takes a part's inputs, its matrix and its bias; keeps the part, and returns the matrix as it will be stored.
+Keep = Callable[[Regression, Tensor, Tensor | None], Tensor]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A conv or dense layer as an approximation sees it."""
+
+    node: NodeProto
+    groups: int
+    channels: int  # outputs
+    depth: int  # input channels per group
+    kernel: Shape | None  # None for a dense layer
+    sizes: tuple[Shape, Shape] | None  # a convolution's input and output sizes, where they are fixed
+    has_bias: bool
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel or ())
+
+    @property
+    def inputs(self) -> int:
+        return self.depth * self.taps
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.inputs
+
+    def shape(self, channels: int, depth: int, pointwise: bool = False) -> Shape:
+        """Of a weight for this kind of layer."""
+        if self.kernel is None:
+            return depth, channels
+        return channels, depth, *([1] * len(self.kernel) if pointwise else self.kernel)
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number of weights, split by what it is proportional to when the layer is pruned."""
+
+    inputs: float = 0
+    outputs: float = 0
+    both: float = 0
+
+    @property
+    def total(self) -> float:
+        return self.inputs + self.outputs + self.both
+
+
+class Approximation(Hashable, Protocol):
+    technique: ClassVar[str]
+    int8: ClassVar[bool]  # whether its parts may compute in int8
+
+    @property
+    def name(self) -> str: ...
+
+    def refusal(self, site: Site) -> str:
+        """Why it does not apply to the layer; empty if it does."""
+        ...
+
+    def shapes(self, site: Site) -> list[Shape]:
+        """Of the weights of its parts. The last part gets the layer's bias."""
+        ...
+
+    def weights(self, site: Site) -> Size: ...
+
+    def computed_share(self, site: Site) -> float:
+        """Of the output's positions."""
+        ...
+
+    def write(self, writer: Writer, site: Site, weights: Sequence[str]) -> None:
+        """Nodes that read and give the same tensors as `site.node`."""
+        ...
+
+    def sketch(self, site: Site, weight: Tensor, covariance: Tensor, rows: int) -> tuple[list[Tensor], Tensor]:
+        """Its parts' matrices, from statistics alone, and the one matrix that they amount to."""
+        ...
+
+    def fit(self, site: Site, inputs: Regression, y: Tensor, weight: Tensor, keep: Keep) -> None:
+        """Fit the parts to samples, in order, and hand each to `keep`."""
+        ...

@@ -1,0 +1,146 @@
+"""Rewriting a network for a plan. The original network is never changed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+
+from graphpress.network.flow import Flow, operands
+from graphpress.network.layers import Layer
+from graphpress.network.network import Network, copy_node, is_op, reads
+from graphpress.techniques import forms
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.settings import BITS, Setting, computes_of
+from graphpress.techniques.variants import Variants
+from graphpress.techniques.writer import Writer, constant_bytes
+
+Settings = Mapping[int, Setting]  # by layer index; a layer that is left out stays as it is
+
+# ONNX Runtime rounds the weight of a float Conv or Gemm by itself, per tensor and with saturation, when its input
+# comes from a DequantizeLinear (its WeightBiasQuantization pass). It also moves such nodes through MOVING_OPS.
+REQUANTISED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+MOVING_OPS = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Identity", "Dropout")
+
+
+@dataclass(frozen=True)
+class Draft:
+    network: Network
+    owners: list[int | None]  # the layer that each node belongs to
+    layer_bytes: Counter[int | None]  # what each layer adds to the file
+    shared_bytes: dict[object, int]  # the small constants that layers share
+
+
+@dataclass(frozen=True)
+class Builder:
+    network: Network
+    layers: list[Layer]
+    flow: Flow
+    variants: list[Variants]
+    grids: dict[str, Grid]
+
+    def settings_of(self, index: int) -> list[Setting]:
+        """The layer's choices, the original first."""
+        layer, variants = self.layers[index], self.variants[index]
+        floats = [8 * self.network.constants[layer.weight].itemsize, *([] if variants.half_error is None else [16])]
+        rounded = [Setting(bits, compute) for compute in computes_of(layer) for bits in BITS]
+        return [*map(Setting, floats), *rounded]
+
+    def touched(self, index: int) -> list[int]:
+        """The positions of the nodes that the layer's setting can change."""
+        return sorted({*self.layers[index].all_positions, *self.flow.regions.get(index, ())})
+
+    def draft(self, settings: Settings, span: range | None = None) -> Draft:
+        """The rewritten nodes of `span`, or of the whole network. Tensors that others read keep their names."""
+        rewrite = _Rewrite(self, {i: s for i, s in settings.items() if s != self.settings_of(i)[0]})
+        for position in range(len(self.network.nodes)) if span is None else span:
+            rewrite.write(position)
+        return rewrite.finish()
+
+    def build(self, settings: Settings) -> bytes:
+        return bytes(self.draft(settings).network.to_model().SerializeToString())
+
+
+class _Rewrite:
+    def __init__(self, builder: Builder, settings: Settings) -> None:
+        self.builder, self.settings = builder, settings
+        self.writer = Writer(builder.network.names())
+        layers = builder.layers
+        self.changed = {layers[index].weight: index for index in settings}
+        self.biases = {bias.position: index for index in settings if (bias := layers[index].bias)}
+        static = [index for index, setting in settings.items() if setting.compute == "static"]
+        self.int8 = {position for index in static for position in builder.flow.regions.get(index, ())}
+        self.restored: set[str] = set()
+        self.on_grid: dict[str, str] = {}  # per tensor, the name of its value after a Q/DQ pair
+        self.dequantised: set[str] = set()
+
+    def write(self, position: int) -> None:
+        builder, writer = self.builder, self.writer
+        node = copy_node(builder.network.nodes[position])
+        writer.owner = builder.flow.owners[position]
+        if position in self.biases and position not in self.int8:
+            self._correct_bias(node, self.biases[position])
+        weights = [self.changed[name] for name in reads(node) if name in self.changed]
+        if position in self.int8:
+            self._write_on_grid(node, weights)
+            return
+        for index in weights:
+            layer, variants, setting = builder.layers[index], builder.variants[index], self.settings[index]
+            if setting.compute != "float":
+                forms.write_int8_dense(writer, node, variants, setting)
+                return
+            if layer.kind == "table" and setting.bits <= 8:
+                forms.write_table(writer, node, variants, setting.bits)
+                return
+            if layer.weight not in self.restored:
+                self.restored.add(layer.weight)
+                writer.owner = index
+                forms.write_float_weight(writer, layer, variants, setting.bits, builder.network.constants[layer.weight])
+                writer.owner = builder.flow.owners[position]
+        if node.input and node.input[0] in self.dequantised:
+            if is_op(node, *MOVING_OPS):
+                self.dequantised.add(node.output[0])
+            elif is_op(node, *REQUANTISED_OPS):
+                node.input[0] = writer.op("Sum", node.input[0])  # a copy that no pass looks through
+        writer.add(node)
+
+    def _correct_bias(self, node: onnx.NodeProto, index: int) -> None:
+        bias = self.builder.layers[index].bias
+        variant = self.builder.variants[index].by_bits.get(self.settings[index].bits)
+        if bias and variant and variant.bias is not None:
+            node.input[bias.slot] = self.writer.constant(variant.bias)
+
+    def _write_on_grid(self, node: onnx.NodeProto, weights: list[int]) -> None:
+        writer, clamped = self.writer, self.builder.flow.clamped
+        for slot, name in enumerate(operands(node)):
+            if name not in clamped and name not in self.on_grid:
+                self.on_grid[name] = self._through_grid(name, self.builder.grids[name])
+            node.input[slot] = self.on_grid.get(name, name)
+        for index in weights:
+            node.input[1:] = forms.write_int8_conv_operands(writer, self.builder.variants[index], self.settings[index])
+        results = {writer.fresh(): name for name in node.output if name not in clamped}
+        if results:
+            node.output[:] = results
+        writer.add(node)
+        for unrounded, name in results.items():
+            self.on_grid[name] = self._through_grid(unrounded, self.builder.grids[name], name)
+            self.dequantised.add(name)
+
+    def _through_grid(self, name: str, grid: Grid, output: str = "") -> str:
+        scale, zero = forms.write_grid(self.writer, grid)
+        codes = self.writer.op("QuantizeLinear", name, scale, zero)
+        return self.writer.op("DequantizeLinear", codes, scale, zero, output=output)
+
+    def finish(self) -> Draft:
+        writer, original = self.writer, self.builder.network
+        kept = {name: array for name, array in original.constants.items() if name not in self.changed}
+        weights = {layer.weight: index for index, layer in enumerate(self.builder.layers)}
+        layer_bytes, counted = writer.new_bytes, set[str]()
+        for node, owner in zip(writer.nodes, writer.owners, strict=True):
+            for name in (kept.keys() & reads(node)) - counted:
+                layer_bytes[weights.get(name, owner)] += constant_bytes(name, kept[name])
+                counted.add(name)
+        network = Network(writer.nodes, kept | writer.constants, original.shell)
+        return Draft(network, writer.owners, layer_bytes, writer.shared_bytes)

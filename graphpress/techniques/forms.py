@@ -1,0 +1,100 @@
+"""The nodes that stand for one layer under each kind of compute."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from graphpress.network.layers import Layer
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.packing import write_levels
+from graphpress.techniques.settings import Setting
+from graphpress.techniques.variants import Variant, Variants
+from graphpress.techniques.writer import Writer
+from graphpress.util.arrays import Array
+
+
+def write_grid(writer: Writer, grid: Grid) -> tuple[str, str]:
+    return writer.constant(np.float32(grid.scale)), writer.shared(np.uint8(grid.zero))
+
+
+def _floats(writer: Writer, name: str) -> str:
+    return writer.op("Cast", name, to=TensorProto.FLOAT)
+
+
+def _scales(writer: Writer, variant: Variant, shape: tuple[int, ...] = (-1,), factor: float = 1.0) -> str:
+    shares = _floats(writer, writer.constant(variant.shares.reshape(shape)))
+    return writer.op("Mul", shares, writer.constant(np.float32(variant.top_scale * factor)))
+
+
+def write_float_weight(writer: Writer, layer: Layer, variants: Variants, bits: int, original: Array) -> None:
+    """Restore the weight under its own name, for all its uses.
+
+    Cast and Mul are folded when the model loads. DequantizeLinear would not be, and would run on every call.
+    """
+    if bits == 16:
+        writer.op("Cast", writer.constant(original.astype(np.float16)), to=TensorProto.FLOAT, output=layer.weight)
+        return
+    variant = variants.by_bits[bits]
+    per_channel = tuple(-1 if axis == layer.axis else 1 for axis in range(original.ndim))
+    weight = _floats(writer, write_levels(writer, variant.packed))
+    weight = writer.op("Mul", weight, _scales(writer, variant, per_channel))
+    if variants.input_gains is not None:
+        weight = writer.op("Mul", weight, _floats(writer, writer.constant(variants.input_gains[:, None])))
+    if original.dtype != np.float32:
+        writer.op("Cast", weight, to=helper.np_dtype_to_tensor_dtype(original.dtype))
+    writer.nodes[-1].output[0] = layer.weight
+
+
+def write_table(writer: Writer, node: onnx.NodeProto, variants: Variants, bits: int) -> None:
+    """Rows are gathered first and scaled afterwards, so the table stays int8 in memory."""
+    variant, indices = variants.by_bits[bits], node.input[1]
+    rows = _floats(writer, writer.op("Gather", write_levels(writer, variant.packed), indices))
+    rows = writer.op("Mul", rows, writer.op("Gather", _scales(writer, variant, (-1, 1)), indices))
+    if variants.mean_row is not None:
+        writer.op("Add", rows, _floats(writer, writer.constant(variants.mean_row)))
+    writer.nodes[-1].output[0] = node.output[0]
+
+
+def write_int8_dense(writer: Writer, node: onnx.NodeProto, variants: Variants, setting: Setting) -> None:
+    """Float in, float out. A Gemm's bias is added here; a MatMul's stays with its own Add."""
+    variant, x = variants.by_bits[setting.bits], node.input[0]
+    if variants.input_gains is not None:
+        x = writer.op("Mul", x, _floats(writer, writer.constant(variants.input_gains)))
+    if setting.compute == "dynamic":
+        codes, scale, zero = writer.fresh(), writer.fresh(), writer.fresh()
+        writer.add(helper.make_node("DynamicQuantizeLinear", [x], [codes, scale, zero]))
+        scales = writer.op("Mul", scale, _scales(writer, variant))
+    else:
+        assert variants.input_grid
+        scale, zero = write_grid(writer, variants.input_grid)
+        codes = writer.op("QuantizeLinear", x, scale, zero)
+        scales = _scales(writer, variant, factor=variants.input_grid.scale)
+    levels = write_levels(writer, variant.packed, setting.unsigned)
+    sums = writer.op("MatMulInteger", codes, levels, zero, _weight_zero(writer, setting))
+    y = writer.op("Mul", _floats(writer, sums), scales)
+    if len(node.input) > 2 and node.input[2]:
+        writer.op("Add", y, node.input[2])
+    writer.nodes[-1].output[0] = node.output[0]
+
+
+def _weight_zero(writer: Writer, setting: Setting) -> str:
+    return writer.shared(np.uint8(128) if setting.unsigned else np.int8(0))
+
+
+def write_int8_conv_operands(writer: Writer, variants: Variants, setting: Setting) -> list[str]:
+    """The weight and the bias behind DequantizeLinear nodes, which ONNX Runtime fuses with the Conv."""
+    variant = variants.by_bits[setting.bits]
+    scales = _scales(writer, variant)
+    zeros = writer.op("Expand", _weight_zero(writer, setting), writer.op("Shape", scales))
+    levels = write_levels(writer, variant.packed, setting.unsigned)
+    operands = [writer.op("DequantizeLinear", levels, scales, zeros, axis=0)]
+    if variant.bias is not None:
+        assert variants.input_grid
+        input_scale = np.float32(variants.input_grid.scale)
+        steps = np.rint(variant.bias.astype(np.float64) / (variant.scales() * input_scale))
+        codes = writer.constant(steps.clip(-(2**31), 2**31 - 1).astype(np.int32))
+        bias_scales = writer.op("Mul", scales, writer.constant(input_scale))
+        operands.append(writer.op("DequantizeLinear", codes, bias_scales, axis=0))
+    return operands

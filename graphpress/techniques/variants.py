@@ -1,0 +1,143 @@
+"""A layer's weight at every width, computed once. Building a plan then only assembles them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphpress.network.layers import Layer
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.levels import ChannelHistograms
+from graphpress.techniques.moments import Moments
+from graphpress.techniques.packing import Packed, blank, pack, unpack
+from graphpress.techniques.rounding import Factors, factorise, round_weight
+from graphpress.techniques.settings import BITS
+from graphpress.util.arrays import Array
+
+SMOOTHING_POWERS = (0.25, 0.5, 0.75)
+WEIGHT_ERROR_SHARE = 0.1  # of plain 4-bit rounding; compensation and wider settings remove the rest
+BIAS_LIMIT = 2**30  # of an int32 bias, which leaves the other half of the range to the sum of products
+
+
+@dataclass(frozen=True)
+class Variant:
+    packed: Packed  # in the shape of the weight
+    shares: Array  # float16; an output channel's scale is its share of `top_scale`
+    top_scale: float
+    bias: Array | None  # corrected for the mean error of this rounding
+    error: float  # the expected squared error of the layer's output
+
+    def scales(self) -> Array:
+        return self.shares.astype(np.float32) * np.float32(self.top_scale)
+
+
+@dataclass(frozen=True)
+class Variants:
+    by_bits: dict[int, Variant]
+    half_error: float | None  # of fp16 storage; None where that saves nothing or would overflow
+    signal: float  # what the errors are relative to: the output's own variance, as far as it is known
+    input_gains: Array | None = None  # float16, dense layers; the variants expect the input multiplied by these
+    input_grid: Grid | None = None  # of the input, after those gains
+    mean_row: Array | None = None  # float16, tables; the variants hold the rows less this
+
+    def restored(self, bits: int, axis: int) -> Array:
+        """The float32 weight that a variant stands for. `axis` is that of its output channels."""
+        variant = self.by_bits[bits]
+        levels = unpack(variant.packed)
+        weight: Array = levels * variant.scales().reshape([-1 if a == axis else 1 for a in range(levels.ndim)])
+        if self.input_gains is not None:
+            weight *= self.input_gains[:, None]
+        return weight if self.mean_row is None else weight + self.mean_row
+
+
+def blank_variants(layer: Layer, weight: Array) -> Variants:
+    """Variants of the right size that hold nothing, for weighing and timing a structure before it is fitted."""
+    channels = weight.shape[layer.axis]
+    shares, bias = np.ones(channels, np.float16), np.zeros(channels, np.float32) if layer.bias else None
+    by_bits = {bits: Variant(blank(weight.shape, bits), shares, 1e-3, bias, 0.0) for bits in BITS}
+    return Variants(by_bits, None, 0.0, input_grid=Grid(1.0, 0))
+
+
+def make_variants(
+    layer: Layer,
+    original: Array,
+    bias: Array | None,
+    moments: Moments | None,
+    input_grid: Grid | None,
+    widths: Sequence[int] = BITS,
+    compensate: bool = True,
+) -> Variants:
+    """Without `compensate`, weights go to their nearest levels, which is worse and far quicker."""
+    weight = torch.from_numpy(np.array(layer.matrix(original), np.float32, order="C"))
+    groups, channels, inputs = weight.shape
+    centred = bias is not None
+    variance = moments.diagonal(centred) if moments and moments.rows else torch.ones(groups, inputs)
+    half_error = _weighted_square(weight - weight.half().float(), variance)
+    signal = _weighted_square(weight, variance)
+
+    gains = mean_row = None
+    if layer.kind == "table" and channels > inputs:  # rows of trained tables share a sizeable mean
+        mean_row = weight.mean(1).half()[0]
+        weight -= mean_row.float()
+    if layer.kind == "dense" and moments:
+        gains = _choose_gains(weight, moments, variance)
+        input_grid = _dense_grid(moments, torch.ones(inputs) if gains is None else gains.float())
+    scaling = torch.ones(inputs) if gains is None else gains.float()
+    weight /= scaling
+
+    if compensate and moments and moments.rows and moments.has_matrix:
+        factors = factorise(moments.matrix(centred).mul_(scaling).mul_(scaling[:, None]), moments.rows)
+    else:
+        factors = Factors.uncorrelated(variance * scaling.square())
+    least_scales = None
+    if layer.kind == "conv" and bias is not None and input_grid:
+        least_scales = torch.tensor(np.abs(bias)) / (input_grid.scale * BIAS_LIMIT)
+
+    by_bits = {}
+    for bits, rounding in round_weight(weight, factors, widths, least_scales).items():
+        corrected = None
+        if bias is not None and moments:
+            drift = (weight - rounding.weight()) @ (moments.mean() * scaling)[..., None]
+            corrected = bias + drift.flatten().numpy()
+        codes = layer.from_matrix(rounding.codes.numpy(), original.shape)
+        packed = pack(codes, rounding.table.numpy().astype(np.int8), bits)
+        by_bits[bits] = Variant(packed, rounding.shares.numpy(), rounding.top_scale, corrected, rounding.error)
+    return Variants(
+        by_bits,
+        half_error if original.dtype == np.float32 and np.isfinite(half_error) else None,
+        signal,
+        None if gains is None else gains.numpy(),
+        input_grid,
+        None if mean_row is None else mean_row.numpy(),
+    )
+
+
+def _weighted_square(weight: Tensor, variance: Tensor) -> float:
+    return float((weight.square() @ variance[..., None]).sum())
+
+
+def _dense_grid(moments: Moments, gains: Tensor) -> Grid:
+    """The whole range, with no clipping: the rare large values of a transformer carry meaning."""
+    return Grid.covering(float((moments.low * gains).min()), float((moments.high * gains).max()))
+
+
+def _choose_gains(weight: Tensor, moments: Moments, variance: Tensor) -> Tensor | None:
+    """Gains that shrink a dense layer's outlier inputs and grow their weights (SmoothQuant; Xiao et al., 2023).
+
+    They are used only where the expected error of 8-bit inputs and 4-bit weights together falls by a fifth.
+    """
+
+    def error(gains: Tensor) -> float:
+        scaled = weight / gains
+        of_inputs = _dense_grid(moments, gains).scale ** 2 / 12 * float(scaled.square().sum())
+        return of_inputs + WEIGHT_ERROR_SHARE * ChannelHistograms(scaled, variance * gains.square()).choose(4)[2]
+
+    peaks = moments.high.maximum(-moments.low)[0]
+    excess = (peaks / peaks.median().clamp_min(1e-3 * float(peaks.max()) + 1e-30)).clamp_min(1)
+    candidates = [excess.pow(-power).half() for power in SMOOTHING_POWERS]
+    errors = [error(gains.float()) for gains in candidates]
+    return candidates[int(np.argmin(errors))] if min(errors) < 0.8 * error(torch.ones_like(peaks)) else None

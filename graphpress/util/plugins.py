@@ -1,0 +1,40 @@
+"""A user's own code, named as file.py:name. Loading one runs that file."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphpress.errors import InputError, first_line
+
+
+def is_plugin(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py")
+
+
+@cache
+def load_plugin(name: str) -> Any:
+    file, _, member = name.rpartition(":")
+    if not Path(file).is_file():
+        raise InputError(f"{file} does not exist. Check the path in {name}.")
+    spec = importlib.util.spec_from_file_location(f"graphpress_plugin_{len(sys.modules)}", file)
+    assert spec
+    assert spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # dataclasses look their module up
+    sys.path.append(folder := str(Path(file).absolute().parent))  # it may import its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise plugin_error(name, error) from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(found := getattr(module, member, None)):
+        raise InputError(f"{file} has no class or function {member!r}. Check the name after the colon.")
+    return found
+
+
+def plugin_error(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} failed ({type(error).__name__}: {first_line(error)}). --debug shows where.")
