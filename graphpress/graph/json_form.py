@@ -11,11 +11,13 @@ from typing import Any
 
 from graphpress.errors import InputError
 from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Edge, Graph, Node, Option
-from graphpress.util.json_file import expect, fields_of, number, read_json
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
 
 FORMAT_VERSION = 1
 JSON_STARTS = ("{", "[", "//", "/*", "#", "```")  # the last four are not JSON, but deserve its error message
-MAX_BYTES, MAX_NODES, MAX_OPTIONS = 200_000_000, 20_000, 256
+MAX_BYTES, MAX_NODES, MAX_OPTIONS, MAX_EDGES, MAX_AXES = 50_000_000, 20_000, 256, 200_000, 8
+MAX_WIDTH_PAIRS = 1024  # of one layer: its input widths times its output widths
+MAX_COMBINATIONS = 30_000_000  # of the options that edges and widths couple; the search tabulates them all
 
 
 def looks_like_json(path: Path) -> bool:
@@ -39,14 +41,17 @@ def _costs(fields: dict[str, Any], what: str) -> Costs:
 
 
 def _unique(names: list[str], what: str) -> None:
+    if not all(map(str.strip, names)):
+        raise InputError(f"{what} number {[name.strip() for name in names].index('') + 1} is empty")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{what} {repeated[0]!r} appears more than once")
 
 
 def _graph(document: object) -> Graph:
     top = fields_of(document, ("format_version", "nodes", "edges", "fixed", "original", "provenance"), "the top level")
-    if number(top.get("format_version", 1), "'format_version'") > FORMAT_VERSION:
-        raise InputError(f"it has format version {top['format_version']}, which needs a newer graphpress")
+    check_version(top, FORMAT_VERSION)
+    if "settings" in top and "nodes" not in top:
+        raise InputError("it is a plan, which goes to --plan, with its model as --input")
     items = expect(top.get("nodes"), list, "'nodes'")
     if not 0 < len(items) <= MAX_NODES:
         raise InputError(f"it has {len(items)} nodes, and must have 1 to {MAX_NODES}")
@@ -56,11 +61,28 @@ def _graph(document: object) -> Graph:
     widths = {node.id: indices[node.id] for node in nodes if node.op == WIDTH}
     nodes = tuple(_with_widths(node, item, widths) for node, item in zip(nodes, items, strict=True))
     links = expect(top.get("edges", []), list, "'edges'")
+    if len(links) > MAX_EDGES:
+        raise InputError(f"it has {len(links)} edges, and the limit is {MAX_EDGES}")
     edges = tuple(_edge(item, indices, f"edge {place}") for place, item in enumerate(links, 1))
+    _check_combinations(nodes, edges)
     fixed, original = (
         _costs(fields_of(top.get(key, {}), COSTS, repr(key)), repr(key)) for key in ("fixed", "original")
     )
     return Graph(nodes, edges, fixed, original, expect(top.get("provenance", {}), dict, "'provenance'"))
+
+
+def _check_combinations(nodes: tuple[Node, ...], edges: tuple[Edge, ...]) -> None:
+    counts = [len(node.options) for node in nodes]
+    total = sum(counts[edge.src] * counts[edge.dst] for edge in edges if edge.conversion_ms)
+    for node in nodes:
+        if (pairs := max(len(node.inputs), 1) * max(len(node.outputs), 1)) > MAX_WIDTH_PAIRS:
+            raise InputError(f"node {node.id!r} has {pairs} pairs of widths, and the limit is {MAX_WIDTH_PAIRS}")
+        inputs, outputs = (sum(counts[width] for width in side) or 1 for side in (node.inputs, node.outputs))
+        total += len(node.options) * inputs * outputs
+    if total > MAX_COMBINATIONS:
+        raise InputError(
+            f"its edges and widths couple {total:,} combinations of options, and the limit is {MAX_COMBINATIONS:,}"
+        )
 
 
 def _node(item: object, what: str) -> Node:
@@ -71,17 +93,20 @@ def _node(item: object, what: str) -> Node:
     if not 0 < len(items) <= MAX_OPTIONS:
         raise InputError(f"{what} has {len(items)} options, and must have 1 to {MAX_OPTIONS}")
     options = tuple(_option(option, f"option {place} of {what}") for place, option in enumerate(items, 1))
-    _unique([option.name for option in options], f"in {what}, the option")
+    _unique([option.name for option in options], f"in {what}, the option name")
     sizes = expect(fields.get("shape", []), list, f"'shape' of {what}")
-    shape = tuple(int(number(size, f"'shape' of {what}")) for size in sizes)
-    return Node(identity, expect(fields.get("op", ""), str, f"'op' of {what}"), options, shape)
+    shape = tuple(whole_number(size, f"each size in 'shape' of {what}", 2**40) for size in sizes[: MAX_AXES + 1])
+    if len(shape) > MAX_AXES:
+        raise InputError(f"'shape' of {what} has more than {MAX_AXES} sizes")
+    op = expect(fields.get("op", ""), str, f"'op' of {what}").strip()
+    return Node(identity, WIDTH if op.lower() == WIDTH.lower() else op, options, shape)
 
 
 def _with_widths(node: Node, fields: dict[str, Any], widths: dict[str, int]) -> Node:
     sides = []
     for side in ("inputs", "outputs"):
         what = f"{side!r} of node {node.id!r}"
-        shares = expect(fields.get(side, {}), dict, what)
+        shares = {} if fields.get(side) is None else expect(fields[side], dict, what)
         if unknown := [name for name in shares if name not in widths or node.op == WIDTH]:
             raise InputError(f"{what} names {unknown[0]!r}; only a layer can name a node, and its op must be {WIDTH!r}")
         sides.append({widths[name]: number(share, what) for name, share in shares.items()})
@@ -98,7 +123,8 @@ def _option(item: object, what: str) -> Option:
     scaling = {side: _costs(fields_of(parts[side], COSTS, where), where) for side in SIDES if side in parts}
     if keep > 1 or any(sum(p.get(key, 0) for p in scaling.values()) > costs.get(key, 0) * 1.001 for key in COSTS):
         raise InputError(f"{what} has a 'keep' above 1, or 'scaling' parts that add up to more than its cost")
-    return Option(name, loss, costs, expect(fields.get("domain", "float"), str, f"'domain' of {what}"), keep, scaling)
+    domain = expect(fields.get("domain", "float"), str, f"'domain' of {what}")
+    return Option(name, loss, costs, domain.strip().lower() or "float", keep, scaling)
 
 
 def _edge(item: object, indices: dict[str, int], what: str) -> Edge:

@@ -68,7 +68,8 @@ class Trace:
         return np.array([self._root(item) for item in range(len(self._parents))], np.int64)
 
     def freeze(self, ids: Array, reason: str) -> None:
-        self.frozen = dict.fromkeys(ids.tolist(), reason) | self.frozen
+        for item in ids.tolist():
+            self.frozen.setdefault(item, reason)
 
     def edit(self, target: int | str, value: Callable[[Array], Array | int | None], entry: int | None = None) -> None:
         self.edits.append(Edit(self.position, target, value, entry))

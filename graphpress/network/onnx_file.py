@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from graphpress.errors import InputError, first_line
-from graphpress.network.network import subgraphs, walk
+from graphpress.errors import InputError
+from graphpress.network.onnx_limits import DAMAGED, MAX_DEPTH, check_size, checked_tensors, unpacked_size
 
-MAX_BYTES = 2_000_000_000  # protobuf holds 2 GiB, and the model is held as one message
-OTHER_FORMATS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch the model",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an npz. Give an ONNX file (torch.onnx.export)",
-    b"\x89HDF": "an HDF5 file, such as a Keras model. Export it to ONNX first",
-    b"\x80": "a pickle, which is never loaded. Export the model to ONNX first",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"<": "a web page or XML, perhaps from a failed download. Fetch the model again",
+EXPORT = "Export the model to ONNX first"
+OTHER_FORMATS = {  # by how a file starts
+    rb"\Z": "empty, perhaps truncated by a failed download. Download or save it again",
+    rb"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch the model",
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an npz. Give an ONNX file (torch.onnx.export)",
+    rb"\x89HDF": f"an HDF5 file, such as a Keras model. {EXPORT}",
+    rb"\x80[\x02-\x05]": f"a pickle, which is never loaded. {EXPORT}",
+    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
+    rb"\s*<": "a web page or XML, perhaps from a failed download. Fetch the model again",
+    rb"\x93NUMPY": "a NumPy array. Samples go to --data, and the model to --input",
+    rb'.{4}\0{4}\{"': f"a safetensors file, which holds weights but no graph. {EXPORT}",
+    rb"GGUF": f"a GGUF file. {EXPORT}",
+    rb".{4}TFL3": f"a TensorFlow Lite model. {EXPORT}",
+    rb".{4}ORTM": "in ONNX Runtime's own format, which cannot be edited. Give the .onnx file that it was made from",
+    rb"\s*ir_version:": "ONNX as text. Save it in binary form, with onnx.save(model, 'model.onnx')",
 }
 
 
@@ -30,72 +38,95 @@ class OnnxFile:
     size_bytes: int  # of the file and of the external data that it names
 
 
+@dataclass(frozen=True)
+class _Span:
+    file: Path
+    offset: int
+    length: int
+
+
 def read_onnx(path: Path) -> OnnxFile:
-    _check_size(path, path.stat().st_size)
-    content = path.read_bytes()
-    for magic, meaning in OTHER_FORMATS.items():
-        if content.startswith(magic):
-            raise InputError(f"{path} is {meaning}.")
     try:
-        model = onnx.load_model_from_string(content)
-    except DecodeError:
-        model = onnx.ModelProto()
-    if not (model.graph.output and model.opset_import):
-        raise InputError(
-            f"{path} is neither a valid ONNX model nor a JSON graph. If it is a model, it is truncated or damaged: "
-            "download or export it again."
-        )
-    external = [tensor for tensor in _tensors(model) if external_data_helper.uses_external_data(tensor)]
-    files = {_external_file(path, tensor) for tensor in external}
-    size_bytes = len(content) + sum(file.stat().st_size for file in files)
-    _check_size(path, size_bytes)
-    for tensor in external:
-        _load_external(path, tensor)
+        check_size(own_bytes := path.stat().st_size)
+        model = _parse(path.read_bytes())
+        external = list(filter(external_data_helper.uses_external_data, checked_tensors(model)))
+        files = {location: _external_file(path, location) for location in dict.fromkeys(map(_location, external))}
+        check_size(size_bytes := own_bytes + sum(file.stat().st_size for file in set(files.values())))
+        spans = [_span(files[_location(tensor)], tensor) for tensor in external]
+        check_size(own_bytes + sum(span.length for span in spans), "unpacks to")  # tensors may share their bytes
+    except InputError as error:
+        raise InputError(f"{path} {error}.") from None
+    for tensor, span in zip(external, spans, strict=True):
+        with span.file.open("rb") as stream:
+            stream.seek(span.offset)
+            tensor.raw_data = stream.read(span.length)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
     return OnnxFile(model, size_bytes)
 
 
-def _check_size(path: Path, size_bytes: int) -> None:
-    if size_bytes > MAX_BYTES:
+def _other_format(head: bytes) -> str:
+    return next((meaning for start, meaning in OTHER_FORMATS.items() if re.match(start, head, re.DOTALL)), "")
+
+
+def _parse(content: bytes) -> onnx.ModelProto:
+    if meaning := _other_format(content[:64]):
+        raise InputError(f"is {meaning}")
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise InputError(f"is nested far more than {MAX_DEPTH} deep, the limit. Export a flatter model") from error
+        model = onnx.ModelProto()
+    if not (model.graph.output and model.opset_import):
         raise InputError(
-            f"{path} holds {size_bytes / 1e9:.1f} GB and the limit is 2 GB. Compress its parts one by one."
+            "is neither a valid ONNX model nor a JSON graph, which starts with '{'. If it is a model, it is "
+            "truncated or damaged: download or export it again"
         )
+    return model
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
-    for node in walk([*model.graph.node, *(node for function in model.functions for node in function.node)]):
-        yield from (item.t for item in node.attribute if item.HasField("t"))
-        for graph in subgraphs(node):
-            yield from graph.initializer
+def _location(tensor: onnx.TensorProto) -> str:
+    return {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
 
 
-def _external_file(path: Path, tensor: onnx.TensorProto) -> Path:
-    location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-    # Judged by name, not by where links lead: model caches keep their files as links into a store.
-    if Path(location).anchor or ".." in Path(location).parts:
+def _external_file(path: Path, location: str) -> Path:
+    """The real file behind a location, which must lie in the model's folder.
+
+    If the model is itself a link, its real folder counts too: a Hugging Face cache links both files into one store.
+    """
+    name = PureWindowsPath(location)  # which takes either kind of slash, and knows drives
+    if name.anchor or ".." in name.parts:
         raise InputError(
-            f"{path} keeps weights in {location!r}, outside its own folder, which is not allowed. "
-            "Save the model again with its external data beside it."
+            f"keeps weights in {location!r}, outside its own folder, which is not allowed. "
+            "Save the model again with its external data beside it"
         )
-    file = path.parent / location
-    if not file.is_file():
+    folders = path.parent.resolve(), path.resolve().parent
+    # Unlike Path.is_file, this takes a name that is too long or holds a NUL for a missing file.
+    candidates = filter(os.path.isfile, (folder.joinpath(*name.parts) for folder in folders))
+    if (found := next(candidates, None)) is None:
         raise InputError(
-            f"{path} keeps its weights in {location!r}, which is missing. Copy that file beside the model."
+            f"keeps its weights in {location!r}, which is missing. Copy or download that file beside the model"
+        )
+    if not any(map((file := found.resolve()).is_relative_to, folders)):
+        raise InputError(
+            f"keeps weights in {location!r}, a link that leads outside the model's folder, to {file}. "
+            "If you trust it, copy the folder with its links resolved (cp -rL), and give that copy"
         )
     return file
 
 
-def _load_external(path: Path, tensor: onnx.TensorProto) -> None:
-    file, entries = _external_file(path, tensor), {entry.key: entry.value for entry in tensor.external_data}
+def _span(file: Path, tensor: onnx.TensorProto) -> _Span:
+    entries, file_bytes = {entry.key: entry.value for entry in tensor.external_data}, file.stat().st_size
+    wanted = unpacked_size(tensor, tensor.dims)
     try:
         offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", file.stat().st_size - offset))
-        if not 0 <= offset <= offset + length <= file.stat().st_size:
-            raise ValueError(f"it ends before tensor {tensor.name!r} does")
+        length = int(entries.get("length", min(wanted, file_bytes - offset)))
+    except ValueError:
+        raise InputError(DAMAGED.format(f"the offset or length of tensor {tensor.name!r} is no number")) from None
+    if not 0 <= offset <= offset + length <= file_bytes:
         with file.open("rb") as stream:
-            stream.seek(offset)
-            tensor.raw_data = stream.read(length)
-    except ValueError as error:
-        raise InputError(f"{file} is truncated or damaged: {first_line(error)}. Copy it again.") from error
-    del tensor.external_data[:]
-    tensor.ClearField("data_location")
+            meaning = _other_format(stream.read(64))
+        fault = meaning or f"truncated or damaged: it ends before tensor {tensor.name!r} does. Copy it again"
+        raise InputError(f"keeps its weights in another file, and {entries['location']} is {fault}")
+    return _Span(file, offset, length)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from graphpress.graph.budgets import Budget, budget_text, parse_budget
 from graphpress.graph.graph import COSTS, WIDTH
 from graphpress.pipeline.request import RANKINGS, Pin, Request
 from graphpress.pipeline.trial import Trial
-from graphpress.util.json_file import expect, fields_of, number, read_json
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
 
 if TYPE_CHECKING:
     from graphpress.network.layers import Layer
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 FIELDS = ("format_version", "seed", "threads", "ranking", "keep", "budgets", "max_drop", "settings", "weights")
-MAX_BYTES = 20_000_000
+MAX_BYTES, MAX_SETTINGS, MAX_SEED, MAX_THREADS = 20_000_000, 20_000, 2**32 - 1, 1024
+STRAY_BUDGET = re.compile(r"(max.?)?(size|bytes|latency(.ms)?|macs)", re.IGNORECASE)
 
 
 def plan_document(request: Request, trial: Trial, budgets: dict[str, Budget], max_drop: float | None) -> dict[str, Any]:
@@ -44,21 +46,20 @@ def replaying(request: Request) -> Request:
     document = read_json(request.plan, MAX_BYTES)
     try:
         plan = fields_of(document, FIELDS, "the top level")
-        if number(plan.get("format_version", 1), "'format_version'") > FORMAT_VERSION:
-            raise InputError(f"it has format version {plan['format_version']}, which needs a newer graphpress")
-        if (ranking := plan.get("ranking", RANKINGS[0])) not in RANKINGS:
+        check_version(plan, FORMAT_VERSION)
+        if (ranking := expect(plan.get("ranking", RANKINGS[0]), str, "'ranking'").strip().lower()) not in RANKINGS:
             raise InputError(f"'ranking' must be one of {', '.join(RANKINGS)}")
-        stored = fields_of(plan.get("budgets", {}), COSTS, "'budgets'")
-        max_drop = None if plan.get("max_drop") is None else number(plan["max_drop"], "'max_drop'")
-        seed, threads = (int(number(plan.get(key, 0), repr(key))) for key in ("seed", "threads"))
+        max_drop = number(plan["max_drop"], "'max_drop'") if "max_drop" in plan else None
+        seed = whole_number(plan.get("seed", 0), "'seed'", MAX_SEED)
+        threads = whole_number(plan.get("threads", 1), "'threads'", MAX_THREADS)
         return replace(
             request,
             techniques=frozenset({"precision"}),
             ranking=ranking,
             pins=(*_pins(plan), *request.pins),
-            budgets={cost: parse_budget(cost, str(stored[cost])) for cost in COSTS if cost in stored} | request.budgets,
+            budgets=_budgets(plan) | request.budgets,
             max_drop=max_drop if request.max_drop is None else request.max_drop,
-            threads=request.threads if request.threads > 1 else min(max(threads, 1), 1024),
+            threads=request.threads if request.threads > 1 else max(threads, 1),
             search=replace(request.search, seed=request.search.seed or seed),
         )
     except InputError as error:
@@ -66,14 +67,25 @@ def replaying(request: Request) -> Request:
         raise InputError(f"{request.plan} is not a usable plan: {cause}. See docs/formats.md.") from None
 
 
+def _budgets(plan: dict[str, Any]) -> dict[str, Budget]:
+    """A budget under another name or in another place would go unchecked, so it is refused."""
+    stored = fields_of(plan.get("budgets", {}), COSTS, "'budgets'")
+    beside = [key for key in plan if STRAY_BUDGET.fullmatch(key)]
+    if stray := [key for key in stored if key not in COSTS] + beside:
+        raise InputError(f"{stray[0]!r} is no budget of a plan; 'budgets' takes {', '.join(map(repr, COSTS))}")
+    return {cost: parse_budget(cost, str(stored[cost])) for cost in COSTS if cost in stored}
+
+
 def _pins(plan: dict[str, Any]) -> list[Pin]:
-    pins = [
-        Pin(expect(pattern, str, "each of 'keep'"), None) for pattern in expect(plan.get("keep", []), list, "'keep'")
-    ]
+    patterns, settings = expect(plan.get("keep", []), list, "'keep'"), expect(plan.get("settings"), dict, "'settings'")
+    if len(patterns) + len(settings) > MAX_SETTINGS:
+        raise InputError(f"it has more than {MAX_SETTINGS} settings and patterns, which is the limit")
+    pins = [Pin(expect(pattern, str, "each of 'keep'"), None) for pattern in patterns]
     shapes = expect(plan.get("weights", {}), dict, "'weights'")
-    for name, setting in expect(plan.get("settings"), dict, "'settings'").items():
-        setting = expect(setting, str, f"the setting of {name!r}").strip().lower()
-        pins.append(Pin(name, setting, literal=True, shape=str(shapes.get(name, ""))))
+    for name, setting in settings.items():
+        setting = "".join(expect(setting, str, f"the setting of {name!r}").lower().split())
+        shape = expect(shapes.get(name) or "", str, f"the shape of {name!r} in 'weights'")
+        pins.append(Pin(name, setting, literal=True, shape="".join(shape.lower().split())))
     return pins
 
 

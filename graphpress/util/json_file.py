@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import difflib
+import functools
 import json
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
-from graphpress.errors import InputError
+from graphpress.errors import InputError, first_line
 
 Kind = TypeVar("Kind")
-KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string in double quotes"}
+MAX_DEPTH, MAX_FIELDS = 32, 100  # the second is for objects with fixed fields, not for those that map names
+# What the text looks like where the parser gave up, and what to do about it.
+SLIPS = {
+    r"//|/\*|#": "JSON has no comments; remove it",
+    r"```": "Remove the Markdown fence",
+    r"['\u2018\u2019\u201c\u201d\u201e]": 'Use straight double quotes (")',
+    r"True|False|None": "Write true, false and null in lower case",
+    r"<<<<<<<|=======|>>>>>>>": "Resolve the merge conflict",
+    r"[^\S \t\r\n]|[\u200b\ufeff]": "Replace the invisible character there by a space",
+    r"\Z": "The file ends too soon; close its brackets, or copy it again",
+}
 
 
 def read_json(path: Path, max_bytes: int) -> object:
@@ -17,31 +31,97 @@ def read_json(path: Path, max_bytes: int) -> object:
         raise InputError(
             f"{path} is larger than {max_bytes // 10**6} MB, the limit for this kind of file. Check the path."
         )
+    too_deep = InputError(f"{path} is nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it.")
     try:
-        return json.loads(path.read_bytes())  # from bytes, json accepts a byte order mark and UTF-16
+        # From bytes, json accepts a byte order mark and UTF-16.
+        document = json.loads(path.read_bytes(), object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend it at that place.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON ({error}). Save it as plain UTF-8 JSON.") from error
+        near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+        raise InputError(f"{path} is not valid JSON: {error}, near {near!r}. {_remedy(error)}.") from error
+    except InputError as error:
+        raise InputError(f"{path} {error}. Remove one of them.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not UTF-8 text (see line {line}). Save it with that encoding.") from error
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as JSON: {first_line(error, 80)}. Shorten that number.") from error
+    except RecursionError:
+        raise too_deep from None
+    if _deeper_than(document, MAX_DEPTH):
+        raise too_deep
+    return document
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A parser would keep the last of two values, and a person may well have meant the first."""
+    fields = dict(pairs)
+    for key, value in pairs if len(fields) < len(pairs) else ():
+        if fields[key] is not value and fields[key] != value:
+            raise InputError(f"gives {key!r} twice in one object, as {_shown(value)} and as {_shown(fields[key])}")
+    return fields
+
+
+def _remedy(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip()[-2:], error.doc[error.pos : error.pos + 20]
+    if re.search(r",\s*[]}]", before[-1:] + rest[:1]) or "trailing comma" in error.msg:
+        return "Remove the comma before the closing bracket"
+    if re.fullmatch(r"\d,\d", before + rest[:1]):
+        return "Write numbers with a decimal point, and with no separator between thousands"
+    known = (remedy for pattern, remedy in SLIPS.items() if re.match(pattern, rest))
+    return next(known, "Mend it at that place")
+
+
+def _deeper_than(document: object, limit: int) -> bool:
+    level = [document]
+    for _ in range(limit + 1):
+        if not (nested := [item for item in level if isinstance(item, dict | list)]):
+            return False
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    return True
+
+
+def _shown(value: object) -> str:
+    return KIND_NAMES[type(value)] if isinstance(value, dict | list) else json.dumps(value)[:40]
+
+
+def _refusal(value: object, what: str, wanted: str) -> InputError:
+    return InputError(f"{what} is missing" if value is None else f"{what} must be {wanted}, not {_shown(value)}")
 
 
 def expect(value: object, kind: type[Kind], what: str) -> Kind:
     if not isinstance(value, kind):
-        raise InputError(f"{what} {'is missing' if value is None else f'must be {KIND_NAMES[kind]}'}")
+        raise _refusal(value, what, KIND_NAMES[kind])
     return value
 
 
 def number(value: object, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e30:
-        found = "is missing" if value is None else f"must be a finite number of 0 or more, not {json.dumps(value)[:40]}"
-        raise InputError(f"{what} {found}")
+        raise _refusal(value, what, "a finite number of 0 or more" + ", without quotes" * isinstance(value, str))
     return float(value)
 
 
+def whole_number(value: object, what: str, most: int) -> int:
+    if (amount := number(value, what)) % 1 or amount > most:
+        raise _refusal(value, what, f"a whole number up to {most}")
+    return int(amount)
+
+
 def fields_of(value: object, known: tuple[str, ...], what: str) -> dict[str, Any]:
-    """Other fields are allowed, but one that differs from ours only in case or spaces would be lost in silence."""
+    """The fields that are not null. Others than ours are allowed, but a misspelt one would be lost in silence."""
     fields = expect(value, dict, what)
+    if len(fields) > MAX_FIELDS:
+        raise InputError(f"{what} has {len(fields)} fields, and the limit is {MAX_FIELDS}")
     for key in fields:
-        if key not in known and key.strip().lower() in known:
-            raise InputError(f"{what} has the field {key!r}, which must be spelled {key.strip().lower()!r}")
-    return fields
+        if key not in known and (meant := _meant(key, known)) and (meant not in fields or meant == key.strip().lower()):
+            raise InputError(f"{what} has the field {key!r}, which must be spelled {meant!r}")
+    return {key: item for key, item in fields.items() if item is not None}
+
+
+@functools.lru_cache(256)
+def _meant(key: str, known: tuple[str, ...]) -> str:
+    return "".join(difflib.get_close_matches(key[:40].strip().lower(), known, n=1, cutoff=0.8))
+
+
+def check_version(fields: dict[str, Any], newest: int) -> None:
+    if number(fields.get("format_version", 1), "'format_version'") > newest:
+        raise InputError(f"it has format version {fields['format_version']}, which needs a newer graphpress")

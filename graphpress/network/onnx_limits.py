@@ -1,0 +1,97 @@
+"""What a parsed model must satisfy before anything is unpacked or run. The checks raise half a sentence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import onnx
+from google.protobuf.message import Message
+from onnx import helper
+
+from graphpress.errors import InputError
+from graphpress.network.network import subgraphs
+
+MAX_BYTES = 2_000_000_000  # protobuf holds 2 GiB, and the model is held as one message
+MAX_NODES = 100_000  # with subgraphs, and with functions counted at each call
+MAX_DEPTH = 24  # of subgraphs and function calls
+MAX_MESSAGES = 30 * MAX_NODES
+DAMAGED = "is damaged: {}. Download or export it again"
+FREE_TEXT = ("doc_string", "metadata_props")  # of nodes, where exporters quote source files in any encoding
+
+
+def checked_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor of a model that is within the limits, wherever it is kept."""
+    _check_nodes(model)
+    tensors, unpacked_bytes = [], 0
+    for count, message in enumerate(_messages(model)):
+        if count > MAX_MESSAGES:
+            raise InputError(f"has more than {MAX_MESSAGES:,} parts, which is the limit. Compress it piece by piece")
+        if isinstance(message, onnx.TensorProto):
+            tensors.append(message)
+            unpacked_bytes += unpacked_size(message, message.dims)
+        elif isinstance(message, onnx.SparseTensorProto):
+            unpacked_bytes += unpacked_size(message.values, message.dims)
+    check_size(unpacked_bytes, "unpacks to")
+    return tensors
+
+
+def check_size(size_bytes: int, verb: str = "holds") -> None:
+    if size_bytes > MAX_BYTES:
+        amount = f"{size_bytes / 1e9:.2f} GB" if size_bytes < 1e15 else "petabytes"
+        raise InputError(f"{verb} {amount} and the limit is 2 GB. Compress its parts one by one")
+
+
+def unpacked_size(tensor: onnx.TensorProto, dims: Iterable[int]) -> int:
+    """In bytes. Elements of less than a byte count as one."""
+    sizes = list(dims)
+    if tensor.data_type not in helper.get_all_tensor_dtypes() or len(sizes) > 32 or min(sizes, default=0) < 0:
+        raise InputError(DAMAGED.format(f"tensor {tensor.name!r} has no valid type and shape"))
+    return math.prod(sizes) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    yield message
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        _check_text([message.name, *(text for entry in message.external_data for text in (entry.key, entry.value))])
+        return
+    for field, value in message.ListFields():
+        if isinstance(message, onnx.NodeProto) and field.name in FREE_TEXT:
+            continue
+        items = [value] if isinstance(value, Message | str | bytes) else value
+        if field.type == field.TYPE_STRING:
+            _check_text(items)
+        elif field.type == field.TYPE_MESSAGE:
+            for item in items:
+                yield from _messages(item)
+
+
+def _check_text(texts: Iterable[object]) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    for text in texts:
+        if isinstance(text, bytes):
+            raise InputError(DAMAGED.format(f"{text[:40]!r} is not UTF-8 text"))
+
+
+def _check_nodes(model: onnx.ModelProto) -> None:
+    """A few functions that each call the next one twice would otherwise expand without end."""
+    bodies = {(item.domain, item.name, item.overload): item.node for item in model.functions}
+    count = 0
+
+    def visit(nodes: Iterable[onnx.NodeProto], depth: int) -> None:
+        nonlocal count
+        if depth > MAX_DEPTH:
+            raise InputError(
+                f"nests subgraphs or functions more than {MAX_DEPTH} deep, which is the limit. Export a flatter model"
+            )
+        for node in nodes:
+            if (count := count + 1) > MAX_NODES:
+                raise InputError(
+                    f"has more than {MAX_NODES:,} nodes, which is the limit. Compress its parts one by one"
+                )
+            for graph in subgraphs(node):
+                visit(graph.node, depth + 1)
+            if body := bodies.get((node.domain, node.op_type, node.overload)):
+                visit(body, depth + 1)
+
+    visit(model.graph.node, 0)
