@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from onnx import helper
 
 from graphpress.errors import InputError
-from graphpress.network.network import subgraphs
+from graphpress.network.network import subgraphs, walk
 
 MAX_BYTES = 2_000_000_000  # protobuf holds 2 GiB, and the model is held as one message
 MAX_NODES = 100_000  # with subgraphs, and with functions counted at each call
@@ -23,6 +23,8 @@ FREE_TEXT = ("doc_string", "metadata_props")  # of nodes, where exporters quote 
 def checked_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     """Every tensor of a model that is within the limits, wherever it is kept."""
     _check_nodes(model)
+    if any(item.ref_attr_name for node in walk(model.graph.node) for item in node.attribute):
+        raise InputError(DAMAGED.format("a node outside any function refers to a function's attribute"))
     tensors, unpacked_bytes = [], 0
     for count, message in enumerate(_messages(model)):
         if count > MAX_MESSAGES:

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from graphpress.envs.pricing import cheapest_plans
+from graphpress.graph.tables import COLUMNS, LOSS
 from graphpress.pipeline import plan_file
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.trial import Outcome, Trial, overshoot
 from graphpress.util import provenance
 from graphpress.util.progress import Progress
 
+if TYPE_CHECKING:
+    from graphpress.measure.quality import Quality
+
 RESULT_FORMAT_VERSION = 1
+FRONT_PRICES = np.geomspace(1e-3, 1e3, 37)  # as multiples of the plan's loss over its cost
+MOST_FRONT_NODES = 2000  # beyond this, the sweep would add seconds to a run
 
 
 def plan_document(request: Request, outcome: Outcome) -> dict[str, Any]:
@@ -22,6 +32,7 @@ def plan_document(request: Request, outcome: Outcome) -> dict[str, Any]:
 
 def result_document(request: Request, outcome: Outcome, folder: Path, progress: Progress) -> dict[str, Any]:
     best, search, clock = outcome.best, request.search, progress.clock
+    quality, stated = _quality(best), best.graph.provenance.get("loss")
     agent = asdict(search.ppo) | {"model": search.ppo.model and str(search.ppo.model)}
     return {
         "format_version": RESULT_FORMAT_VERSION,
@@ -31,6 +42,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "method": best.method,
         "seed": search.seed,
         "epochs": search.epochs,
+        "reward": search.reward,
         "ppo": agent if "ppo" in request.search.methods else None,
         "threads": request.threads,
         "budgets": outcome.budgets,
@@ -40,9 +52,11 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "source": "measured" if best.measured else "predicted",
         "original": outcome.original,
         "costs": best.costs,
+        "loss_name": quality.loss_name if quality else stated if isinstance(stated, str) else "loss",
         "predicted_loss": best.predicted_loss,
+        "predicted_costs": best.predicted_costs,
         "aims": best.aims,
-        "validation": best.measured and asdict(best.measured.quality),
+        "validation": quality and asdict(quality),
         "test": outcome.test and asdict(outcome.test),
         "techniques": best.graph.provenance.get("techniques"),
         "predictor": _predictor(request, outcome),
@@ -50,8 +64,11 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
             {"file": item.file, **_trial(item.trial, outcome), "test": item.test and asdict(item.test)}
             for item in outcome.front
         ],
+        "predicted_front": {} if request.plan else {key: _predicted_front(best, key) for key in best.predicted_costs},
         "layers": _layers(outcome),
+        "edges": [[edge.src, edge.dst] for edge in best.graph.edges],
         "skipped": [asdict(item) for item in outcome.skipped],
+        "kept": _trial(best, outcome),
         "methods": {method: _best_of(method, outcome) for method in request.search.methods},
         "trials": [_trial(trial, outcome) for trial in sorted(outcome.trials, key=lambda trial: trial.round)],
         "seconds": {"total": clock.elapsed_s, **clock.stage_seconds},
@@ -62,13 +79,29 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
     }
 
 
+def _quality(trial: Trial) -> Quality | None:
+    """None on a JSON graph, and for a model without samples."""
+    return trial.measured.quality if trial.measured else None
+
+
+def _predicted_front(best: Trial, cost: str) -> list[list[float]]:
+    """Pairs of cost and loss, cheapest first, from a sweep of the price of that cost alone."""
+    tables = best.tables
+    if len(tables.counts) > MOST_FRONT_NODES or not best.predicted_costs[cost]:
+        return []
+    weights = np.zeros((len(FRONT_PRICES), len(tables.fixed)))
+    scale = best.predicted_loss or max(float(table[:, LOSS].mean()) for table in tables.own)
+    weights[:, LOSS], weights[:, COLUMNS[cost]] = 1, FRONT_PRICES * scale / max(best.predicted_costs[cost], 1e-30)
+    points = np.unique(tables.totals(cheapest_plans(tables, weights))[:, [COLUMNS[cost], LOSS]], axis=0)
+    front: list[list[float]] = points[points[:, 1] <= np.minimum.accumulate(points[:, 1])].tolist()
+    return front if len(front) > 1 else []
+
+
 def _predictor(request: Request, outcome: Outcome) -> dict[str, Any]:
     """Each plan was predicted before it was measured, so these are errors on plans that the predictor had not seen."""
-    fresh = {
-        t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.measured and t.loss
-    }.values()
+    fresh = {t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.measured}.values()
     errors = {
-        "loss": [t.predicted_loss / t.loss for t in fresh if request.predictor != "none"],
+        "loss": [t.predicted_loss / t.loss for t in fresh if _quality(t) and t.loss and request.predictor != "none"],
         "latency_ms": [t.predicted_costs["latency_ms"] / t.costs["latency_ms"] for t in fresh],
     }
     medians = {key: statistics.median(abs(ratio - 1) for ratio in ratios) for key, ratios in errors.items() if ratios}
@@ -87,6 +120,8 @@ def _layers(outcome: Outcome) -> list[dict[str, Any]]:
             | {
                 "original": outcome.uncompressed.get(node.id, node.options[0].costs),
                 "predicted": predicted,
+                "keep": option.keep,
+                "outputs_kept": graph.multipliers(index, plan)["outputs"],
                 "note": outcome.layer_notes.get(node.id),
             }
         )
@@ -94,21 +129,27 @@ def _layers(outcome: Outcome) -> list[dict[str, Any]]:
 
 
 def _fits(trial: Trial, outcome: Outcome) -> bool:
-    drops = (
-        trial.measured and outcome.max_drop is not None and trial.measured.quality.drop.value > outcome.max_drop + 1e-9
-    )
+    quality = _quality(trial)
+    drops = quality and outcome.max_drop is not None and quality.drop.value > outcome.max_drop + 1e-9
     return overshoot(trial.costs, outcome.budgets) <= 1 + 1e-9 and not drops
 
 
+def _curve(trial: Trial) -> list[list[float]]:
+    return [list(step) for step in trial.curve if math.isfinite(step[2])]
+
+
 def _trial(trial: Trial, outcome: Outcome) -> dict[str, Any]:
-    measured = trial.measured and {"loss": trial.loss, "drop": trial.measured.quality.drop.value, **trial.costs}
+    quality = _quality(trial)
+    figures = {"loss": quality and quality.loss.value, "drop": quality and quality.drop.value}
     return {
         "method": trial.method,
         "round": trial.round,
         "evaluations": trial.evaluations,
         "seconds": trial.seconds,
         "predicted": {"loss": trial.predicted_loss, **trial.predicted_costs},
-        "measured": measured,
+        "measured": trial.measured and {**figures, **trial.costs},
+        "aims": trial.aims,
+        "curve": _curve(trial),
         "fits": _fits(trial, outcome),
     }
 

@@ -1,52 +1,61 @@
-"""Loss against size and against latency, for the models along the front, as inline SVG."""
+"""Loss against each cost: the predicted front, the plans that were tried, and the models of --pareto."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from html import escape
+from xml.etree.ElementTree import Element
 
 from graphpress.graph.budgets import NAMES, cost_text
-from graphpress.report.sections import Result
+from graphpress.report.chart import BOTTOM, TOP, Chart
+from graphpress.report.markup import Child, legend, section, table, tag
+from graphpress.report.sections import Result, capitalised, front_table, loss_of, loss_source
 
-WIDTH, HEIGHT = 480, 300
-LEFT, RIGHT, TOP, BOTTOM = 70, 445, 25, 250
-
-
-def front_plot(result: Result) -> str:
-    if not result["front"]:
-        return ""
-    points = [model["measured"] for model in result["front"]]
-    loss = f"{result['validation']['loss_name']} on validation"
-    return "<h2>The front</h2>" + "".join(_panel(points, cost, loss) for cost in ("bytes", "latency_ms"))
+REACH = 30  # the predicted front is shown to this factor beyond the losses of the plans
 
 
-def _axis(values: list[float], start: float, end: float) -> tuple[Callable[[float], float], list[float]]:
-    """A logarithmic scale, and its ticks."""
-    logs = [math.log(max(value, 1e-12)) for value in values]
-    margin = max(0.08 * (max(logs) - min(logs)), 0.05)
-    low, span = min(logs) - margin, max(logs) - min(logs) + 2 * margin
-    ticks = [float(f"{math.exp(low + span * share):.3g}") for share in (0.05, 0.35, 0.65, 0.95)]
-    return lambda value: start + (end - start) * (math.log(max(value, 1e-12)) - low) / span, ticks
+def front_section(result: Result) -> Element | None:
+    costs = [key for key in ("bytes", "latency_ms") if key in result["costs"]] or list(result["costs"])
+    trials = [trial for trial in result["trials"] if trial[result["source"]] and math.isfinite(loss_of(trial))]
+    if not costs or not trials or (len(trials) < 2 and not any(result["predicted_front"].values())):
+        return None
+    entries = [("mark.result", "the closest plan" if result["miss"] else "the result")]
+    entries += [("mark.tried", "other plans tried")] * (len(trials) > 1)
+    entries += [("mark.model", "models in pareto/")] * bool(result["front"])
+    entries += [("rule.predicted", "predicted front, for that cost alone")] * any(result["predicted_front"].values())
+    entries += [("rule.budget", "budget")] * any(key in result["budgets"] for key in costs)
+    panels = tag("div.panels", *(_panel(result, trials, key) for key in costs))
+    models = front_table(result)
+    listing = [tag("h3", models.title), table(models.rows)] if result["front"] else []
+    return section("front", "The front", "Lower and further left is better.", legend(entries), panels, *listing)
 
 
-def _panel(points: list[Result], cost: str, loss: str) -> str:
-    x, x_ticks = _axis([point[cost] for point in points], LEFT, RIGHT)
-    y, y_ticks = _axis([point["loss"] for point in points], BOTTOM, TOP)
+def _panel(result: Result, trials: list[Result], cost: str) -> Element:
+    def point(trial: Result) -> tuple[float, float]:
+        return trial[result["source"]][cost], loss_of(trial)
 
-    def text(left: float, top: float, content: str, anchor: str = "middle") -> str:
-        return f'<text x="{left:.0f}" y="{top:.0f}" text-anchor="{anchor}">{escape(content)}</text>'
+    def title(trial: Result) -> Element:
+        return tag(
+            "title",
+            f"{trial.get('file') or trial['method']}: {cost_text(cost, point(trial)[0])}, loss {loss_of(trial):.3g}",
+        )
 
-    parts = [text(LEFT, 14, loss, "start"), text((LEFT + RIGHT) / 2, HEIGHT - 8, NAMES[cost])]
-    parts += [text(x(tick), BOTTOM + 18, cost_text(cost, tick)) for tick in x_ticks]
-    parts += [text(LEFT - 6, y(tick) + 4, f"{tick:g}", "end") for tick in y_ticks]
-    grid = [f"M{x(t):.0f} {TOP}V{BOTTOM}" for t in x_ticks] + [f"M{LEFT} {y(t):.0f}H{RIGHT}" for t in y_ticks]
-    parts.append(f'<path d="{" ".join(grid)}" stroke="#8884"/>')
-    for number, point in enumerate(points, 1):
-        left, top = x(point[cost]), y(point["loss"])
-        parts += [
-            f'<circle cx="{left:.0f}" cy="{top:.0f}" r="5" fill="#2a8f5b"/>',
-            text(left + 12, top - 4, str(number)),
+    points = [point(trial) for trial in (*trials, *result["front"], result["kept"])]
+    losses = [loss for _, loss in points if loss > 0]
+    least, most = (min(losses) / REACH, max(losses) * REACH) if losses else (0, math.inf)
+    front = [(x, loss) for x, loss in result["predicted_front"].get(cost, []) if least <= loss <= most]
+    budget = result["budgets"].get(cost)
+    chart = Chart(points + front + [(budget, points[0][1])] * (budget is not None))
+    marks: list[Child] = [tag("path.predicted", d=chart.line(front)) if front else None]
+    marks += [None if budget is None else tag("path.budget", d=f"M{chart.x(budget)} {TOP}V{BOTTOM}")]
+    marks += [tag("path.tried", title(trial), d=chart.diamond(*point(trial), 4)) for trial in trials]
+    for number, model in enumerate(result["front"], 1):
+        x, y = chart.x(point(model)[0]), chart.y(loss_of(model))
+        marks += [
+            tag("circle.model", title(model), cx=x, cy=y, r=6),
+            tag("text.strong", str(number), x=x + 12, y=y - 5),
         ]
-    size = f'width="{WIDTH}" viewBox="0 0 {WIDTH} {HEIGHT}"'
-    return f'<svg {size} role="img" aria-label="loss against {NAMES[cost]}">{"".join(parts)}</svg>'
+    marks.append(tag("path.result", title(result["kept"]), d=chart.diamond(*point(result["kept"]), 7)))
+    label = f"{NAMES[cost]}, {result['source']}"
+    return chart.figure(
+        capitalised(result["loss_name"]), loss_source(result), label, lambda x: cost_text(cost, x), marks
+    )

@@ -2,56 +2,165 @@
 
 from __future__ import annotations
 
-from html import escape
+import shlex
+from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
-from graphpress.report.front_plot import front_plot
-from graphpress.report.sections import Result, Section, sections, verdict
+from graphpress.graph.budgets import NAMES, cost_text
+from graphpress.report.breakdown import breakdown_section
+from graphpress.report.flow_plot import flow_section
+from graphpress.report.front_plot import front_section
+from graphpress.report.markup import Child, bar, html_text, section, table, tag
+from graphpress.report.nodes import styled_nodes
+from graphpress.report.search_plot import search_section
+from graphpress.report.sections import (
+    Result,
+    capitalised,
+    change_text,
+    cost_source,
+    gains_text,
+    skipped_table,
+    summary_table,
+    verdict_details,
+)
 
-STYLE = """
-:root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { font-size: 1.5rem; overflow-wrap: anywhere; } h2 { font-size: 1.1rem; margin-top: 2rem; }
-.verdict, .warning { border-left: 4px solid #2a8f5b; padding: .5rem 1rem; background: #8881; }
-.verdict { font-size: 1.15rem; } .warning, .miss { border-color: #d9822b; }
-.scroll { overflow-x: auto; } table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { text-align: left; padding: .25rem .75rem .25rem 0; border-bottom: 1px solid #8884; white-space: nowrap; }
-svg { max-width: 100%; } svg text { fill: currentColor; font-size: 12px; }
-pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #8881; padding: .75rem; }
-"""
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def report_page(result: Result) -> str:
-    title = escape(f"graphpress: {Path(result['input']).name}")
-    stages = Section("Time per stage", [["stage", "seconds"], *([k, f"{s:.1f}"] for k, s in result["seconds"].items())])
-    summary, *others = reversed(sections(result))
-    facts = {"commit": result["commit"], **result["versions"], **result["machine"]}
-    body = [
-        f"<h1>{title}</h1>",
-        f'<p class="verdict{" miss" * bool(result["miss"])}">{escape(verdict(result))}</p>',
-        *(f'<p class="warning">{escape(warning)}</p>' for warning in result["warnings"]),
-        _table(summary),
-        front_plot(result),
-        *map(_table, [*others, stages]),
-        _predictor(result["predictor"]),
-        f"<h2>The run</h2><pre>{escape(result['command'])}</pre>",
-        f"<p>{escape(', '.join(f'{name} {value}' for name, value in facts.items() if value))}</p>",
-    ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
-    return "\n".join([f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>', *body, "</html>\n"])
-
-
-def _predictor(predictor: Result) -> str:
-    errors = predictor["median_relative_error"].items()
-    text = " and ".join(f"{100 * error:.0f}% for {key.removesuffix('_ms')}" for key, error in errors)
-    return f"<p>Median error of predictor {predictor['name']} on {predictor['plans']} new plans: {text}.</p>" * bool(
-        text
+    name, nodes = Path(result["input"]).name, styled_nodes(result)
+    parts = {
+        "Before and after": section("summary", "Before and after", "", table(summary_table(result).rows)),
+        "Graph": flow_section(result, nodes),
+        "Layers": breakdown_section(result, nodes),
+        "Front": front_section(result),
+        "Search": search_section(result),
+        "Left alone": _skipped(result),
+        "Repeat": _run(result),
+    }
+    present = {label: part for label, part in parts.items() if part is not None}
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{name}: graphpress report"),
+        tag("style", files(__package__).joinpath("style.css").read_text(encoding="utf-8")),
+    )
+    links = tag("nav", *(tag("a", label, href=f"#{part.get('id')}") for label, part in present.items()))
+    return html_text(
+        tag("html", head, tag("body", _verdict(result, name), links, tag("main", *present.values())), lang="en")
     )
 
 
-def _table(section: Section) -> str:
-    def line(tag: str, row: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+def _verdict(result: Result, name: str) -> Element:
+    limited = result["budgets"] or result["max_drop"] is not None
+    status = "Every budget holds" if result["source"] == "measured" else "Every budget is predicted to hold"
+    return tag(
+        "header.miss" if result["miss"] else "header",
+        tag("p.subject", "graphpress report on ", tag("b", name)),
+        tag("h1", "A budget was missed" if result["miss"] else capitalised(gains_text(result))),
+        tag(
+            "p.lead",
+            tag("b.status", status) if limited and not result["miss"] else None,
+            result["miss"] or verdict_details(result),
+        ),
+        tag("div.tiles", *(_cost_tile(result, key) for key in result["costs"]), _quality_tile(result)),
+        *(tag("p.warning", tag("b", "Warning: "), warning) for warning in result["warnings"]),
+    )
 
-    lines = "\n".join([line("th", section.rows[0]), *(line("td", row) for row in section.rows[1:])])
-    return f'<h2>{escape(section.title)}</h2><div class="scroll"><table>\n{lines}\n</table></div>'
+
+def _tile(title: str, figure: str, source: str, *middle: Child, over: bool = False) -> Element:
+    return tag("div.tile" + ".over" * over, tag("h3", title), tag("p.figure", figure), *middle, tag("p.source", source))
+
+
+def _cost_tile(result: Result, key: str) -> Element:
+    before, after, budget = result["original"][key], result["costs"][key], result["budgets"].get(key)
+    picture, over = (
+        bar(after, before, full := max(before, after, budget or 0)),
+        budget is not None and after > budget * (1 + 1e-9),
+    )
+    limit = None
+    if budget is not None:
+        picture.append(tag("i.limit", style=f"left:{100 * budget / (full or 1):.1f}%"))
+        remark = "" if not over else ": exceeded" if result["miss"] else ": exceeded, within the noise of timing"
+        limit = tag("p", f"budget {cost_text(key, budget)}{remark}")
+    change = tag("p", tag("b", change_text(key, before, after)), f", from {cost_text(key, before)}")
+    figures = capitalised(NAMES[key]), cost_text(key, after), cost_source(result, key)
+    return _tile(*figures, picture, change, limit, over=over and bool(result["miss"]))
+
+
+def _quality_tile(result: Result) -> Element:
+    split = "test" if result["test"] else "validation"
+    if not (quality := result[split]):
+        loss = tag("p", f"predicted {result['loss_name']}: {result['predicted_loss']:.3g}")
+        return _tile("Quality", "Unmeasured", "no samples were run", loss)
+    drop, most, decided = quality["drop"], result["max_drop"], result["validation"]["drop"]["value"]
+    dead = result["validation"].get("dead") or quality.get("dead")
+    over = bool(dead) or (most is not None and decided > most + 1e-9)
+    return _tile(
+        "Drop in quality",
+        f"{drop['value']:.2f}",
+        f"measured on {split}, {quality['samples']} samples",
+        tag("p", tag("b", quality["drop_name"])),
+        tag("p", f"95% interval {drop['low']:.2f} to {drop['high']:.2f}"),
+        None if most is None else tag("p", f"budget {most:g} on validation, where it is {decided:.2f}"),
+        tag("p", "The answers are hardly nearer to the original's than a constant is.") if dead else None,
+        over=over,
+    )
+
+
+def _skipped(result: Result) -> Element | None:
+    if result["source"] != "measured":  # a JSON graph does not say what its profile left out
+        return None
+    rows = skipped_table(result).rows
+    note = "What was not compressed, or only in part, and why." if len(rows) > 1 else "Nothing was left out."
+    return section("skipped", "Left alone", note, table(rows) if len(rows) > 1 else None)
+
+
+def _repeatable(command: str) -> str:
+    """Without the run's folder, which now exists and would be refused or overwritten."""
+    with suppress(ValueError):
+        words = shlex.split(command)
+        rest = [
+            word
+            for before, word in zip(["", *words], words, strict=False)
+            if before != "--out" and word.partition("=")[0] not in ("--out", "--overwrite")
+        ]
+        return command if rest == words else shlex.join(rest)
+    return command
+
+
+def _run(result: Result) -> Element:
+    note = "Timings, and with them the choice of plan, depend on the machine. The same command with --plan and this "
+    note += "run's plan.json rebuilds this very model."
+    machine = {
+        key.replace("_", " "): ", ".join(x) if isinstance(x, list) else x for key, x in result["machine"].items()
+    }
+    seconds = [f"{stage} {amount:.1f} s" for stage, amount in result["seconds"].items() if amount >= 0.05]
+    facts = {
+        "Run folder": result["folder"],
+        "Seed": str(result["seed"]),
+        "Time, measured": " · ".join(seconds),
+        "Peak memory": result["peak_memory_bytes"] and cost_text("bytes", result["peak_memory_bytes"]),
+        "Machine": " · ".join(f"{key} {value}" for key, value in machine.items() if value),
+        "Versions": " · ".join(f"{key} {value}" for key, value in result["versions"].items()),
+        "Commit": result["commit"],
+    }
+    return section(
+        "run",
+        "Repeat the run",
+        note if result["source"] == "measured" else "The same graph and seed give the same plan, unless time runs out.",
+        tag("pre", _repeatable(result["command"])) if result["command"] else None,
+        tag(
+            "dl",
+            *(
+                tag(kind, text)
+                for pair in facts.items()
+                if pair[1]
+                for kind, text in zip(("dt", "dd"), pair, strict=True)
+            ),
+        ),
+    )

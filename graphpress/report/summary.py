@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from graphpress.report.sections import Result, sections, verdict
-from graphpress.util.text import aligned, printable
+from graphpress.report import sections
+from graphpress.util.text import aligned, printable, tail
 
 MAX_ROWS = 120
 MAX_NAME = 56
+# From the detail to the summary, as a terminal shows the end.
+TABLES = (
+    sections.layers_table,
+    sections.skipped_table,
+    sections.front_table,
+    sections.methods_table,
+    sections.summary_table,
+)
 
 
-def summary_text(result: Result) -> str:
+def summary_text(result: sections.Result) -> str:
     parts = []
-    for section in sections(result):
-        rows = [[_tail(name), *rest] for name, *rest in section.rows[:MAX_ROWS]]
-        more = f"\n... and {len(section.rows) - MAX_ROWS} more in report.html" if len(section.rows) > MAX_ROWS else ""
-        parts.append(f"{section.title}\n{aligned(rows)}{more}")
+    for table in (make(result) for make in TABLES):
+        rows = [[tail(name, MAX_NAME), *rest] for name, *rest in table.rows[:MAX_ROWS]]
+        more = f"\n... and {len(table.rows) - MAX_ROWS} more in report.html" if len(table.rows) > MAX_ROWS else ""
+        parts += [f"{table.title}\n{aligned(rows)}{more}"] * (len(rows) > 1)
     closing = [f"Warning: {warning}" for warning in result["warnings"]]
     if not result["miss"]:
-        product = "model.onnx" if result["validation"] else "plan.json"
+        product = "model.onnx" if result["source"] == "measured" else "plan.json"
         closing += [
-            verdict(result),
+            f"{sections.capitalised(sections.gains_text(result))}. {sections.verdict_details(result)}",
             f"Wrote {product} and report.html to {result['folder']} in {result['seconds']['total']:.0f} s.",
         ]
     return printable("\n" + "\n\n".join([*parts, "\n".join(closing)]).rstrip())
-
-
-def _tail(name: str) -> str:
-    """Exporters' names differ at their ends."""
-    return name if len(name) <= MAX_NAME else "..." + name[3 - MAX_NAME :]

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 
 from graphpress.util.text import printable
+
+# Where the decimal mark is a comma, spreadsheets start a new cell at each semicolon. Some take full-width signs too.
+FORMULA = re.compile(r'(\A|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
@@ -19,5 +23,4 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def _inert(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
-    text = cell if cell.isprintable() else printable(cell).replace("\n", " ")
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return FORMULA.sub(r"\1'", printable(cell).replace("\n", " "))

@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Text for people to read."""
 
 from __future__ import annotations
 
@@ -6,8 +6,15 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Names from a user's file must not be able to steer the terminal."""
+    """Names from a user's file must not be able to steer the terminal, or to hide or reorder text on a page."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def tail(name: str, most: int) -> str:
+    """Exporters' names differ at their ends."""
+    return name if len(name) <= most else "..." + name[3 - most :]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
