@@ -87,7 +87,7 @@ def _parse(content: bytes) -> onnx.ModelProto:
 
 
 def _location(tensor: onnx.TensorProto) -> str:
-    return {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", ""))
 
 
 def _external_file(path: Path, location: str) -> Path:

@@ -10,7 +10,7 @@ from graphpress.report.markup import Child, bar, section, table, tag
 from graphpress.report.nodes import Styled
 from graphpress.report.sections import Result, capitalised, counted
 
-LARGEST = 8
+LARGEST, LETTERS = 8, 28
 MOST_UNFOLDED = 30  # rows
 
 
@@ -48,7 +48,7 @@ def _panel(result: Result, nodes: list[Styled], key: str) -> Element:
 
     lines = [
         line(
-            tag("a", node.name, href=f"#{node.anchor}", title=node.layer["id"]),
+            tag("a", node.label(LETTERS), href=f"#{node.anchor}", title=node.layer["id"]),
             after,
             bar(after, before, full, node.colour),
         )

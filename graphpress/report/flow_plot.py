@@ -28,7 +28,7 @@ class Box:
     letters: int
 
 
-LARGE, SMALL = Box(128, 44, 26, 19), Box(40, 24, 14, 5)
+LARGE, SMALL = Box(126, 44, 24, 20), Box(40, 24, 14, 5)
 
 
 def flow_section(result: Result, nodes: list[Styled]) -> Element | None:
@@ -37,14 +37,12 @@ def flow_section(result: Result, nodes: list[Styled]) -> Element | None:
         return None
     edges = [(numbers[a], numbers[b]) for a, b in result["edges"] if a in numbers and b in numbers]
     layout, box = lay_out(len(layers), edges), LARGE if len(layers) <= MOST_NAMED else SMALL
-    slices, before = [], dict[int, float]()
+    slices, before, turn = [], dict[int, float](), box.gap // 2
     for column in layout.columns:
         heights, path = _heights(column, box), []
         for node, y in heights.items():
             for source in layout.sources[node] if node in column.nodes else [node]:
-                path.append(
-                    f"M0 {before[source]:g}C{box.gap / 2:g} {before[source]:g} {box.gap / 2:g} {y:g} {box.gap} {y:g}h{box.width}"
-                )
+                path.append(f"M0 {before[source]:g}C{turn} {before[source]:g} {turn} {y:g} {box.gap} {y:g}h{box.width}")
         boxes = (_node(layers[node], box, heights[node]) for node in column.nodes)
         bottom = max([*before.values(), *heights.values(), heights[column.nodes[-1]] + box.height / 2]) + 2
         slices.append(
@@ -53,7 +51,8 @@ def flow_section(result: Result, nodes: list[Styled]) -> Element | None:
         before = heights
 
     note = "Data flows to the right and goes on in the next line. " if edges else "The graph states no edges. "
-    note += "Each box is a layer: point at it for its figures, or click it for its row in the table."
+    note += "A box is a layer together with the operators without weights that follow it, such as a residual sum. "
+    note += "Point at it for its figures, or click it for its row in the table."
     note += f" {layout.hidden} edges that lead backwards or found no room are not drawn." * bool(layout.hidden)
     return section("graph", "The graph, by setting", note, _legend(layers), tag("div.flow", *slices), _key(layers))
 
@@ -72,7 +71,7 @@ def _node(node: Styled, box: Box, y: float) -> Element:
         "rect.box" + ".dashed" * bool(node.approximation), x=box.gap, y=top, width=box.width, height=box.height, rx=6
     )
     if box is LARGE:
-        lines = [("text.name", node.name, y - 6), ("text", setting, y + 9)]
+        lines = [("text.name", node.label(box.letters), y - 6), ("text", setting, y + 9)]
     else:
         lines = [("text", setting.removeprefix(f"{node.approximation}+"), y + 3)]
     texts = [tag(kind, tail(printable(text), box.letters), x=middle, y=base) for kind, text, base in lines]
@@ -111,5 +110,5 @@ def _key(layers: list[Styled]) -> Element | None:
     return tag(
         "p.note",
         "w4a8 stores 4-bit weights and computes in int8 with fixed activation scales; w4d8 finds those scales at run "
-        "time; w4 computes in floats. Weights are unpacked when the model loads, so they take 8 bits or more in memory.",
+        "time; w4 computes in floats. Weights are unpacked on loading, so they take 8 bits or more in memory.",
     )

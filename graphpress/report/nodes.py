@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from graphpress.graph.graph import WIDTH
 from graphpress.report.sections import Result
+from graphpress.util.text import printable, tail
 
 PRECISION = re.compile(r"(?:(.+)\+)?(fp32|fp16|w[2-8])(?:a8|d8)?")
 MEANINGS = {"fp32": "32-bit floats", "fp16": "16-bit floats"} | {f"w{n}": f"{n}-bit weights" for n in range(8, 1, -1)}
@@ -23,6 +24,19 @@ class Styled:
     colour: str  # a class of style.css
     meaning: str  # of that colour
     approximation: str
+
+    def label(self, letters: int) -> str:
+        """A long path keeps what tells blocks apart: its numbers, and as many of its last parts as fit."""
+        *parts, last = (name := printable(self.name)).split("/")
+        if len(name) <= letters:
+            return name
+
+        def joined(start: int) -> str:
+            numbers = ".".join(re.findall(r"\d+", "/".join(parts[:start])))
+            return f"{numbers}{' · ' * bool(numbers)}{'/'.join([*parts[start:], last])}"
+
+        fitting = (joined(start) for start in range(max(len(parts) - 3, 0), len(parts) + 1))
+        return next((text for text in fitting if len(text) <= letters), tail(name, letters))
 
 
 def styled_nodes(result: Result) -> list[Styled]:

@@ -87,7 +87,7 @@ def _cost_tile(result: Result, key: str) -> Element:
         picture.append(tag("i.limit", style=f"left:{100 * budget / (full or 1):.1f}%"))
         remark = "" if not over else ": exceeded" if result["miss"] else ": exceeded, within the noise of timing"
         limit = tag("p", f"budget {cost_text(key, budget)}{remark}")
-    change = tag("p", tag("b", change_text(key, before, after)), f", from {cost_text(key, before)}")
+    change = tag("p", tag("b", change_text(key, before, after)), ", from ", tag("span.move", cost_text(key, before)))
     figures = capitalised(NAMES[key]), cost_text(key, after), cost_source(result, key)
     return _tile(*figures, picture, change, limit, over=over and bool(result["miss"]))
 
@@ -135,7 +135,7 @@ def _repeatable(command: str) -> str:
 
 def _run(result: Result) -> Element:
     note = "Timings, and with them the choice of plan, depend on the machine. The same command with --plan and this "
-    note += "run's plan.json rebuilds this very model."
+    note += "run's plan.json builds the same settings again, without a search."
     machine = {
         key.replace("_", " "): ", ".join(x) if isinstance(x, list) else x for key, x in result["machine"].items()
     }

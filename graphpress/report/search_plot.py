@@ -10,7 +10,7 @@ from graphpress.report.markup import Child, legend, section, table, tag
 from graphpress.report.nodes import SERIES
 from graphpress.report.sections import Result, capitalised, methods_table
 
-MOST_ROUNDS = 6
+MOST_ROUNDS = 3
 
 
 def search_section(result: Result) -> Element | None:
@@ -48,7 +48,7 @@ def _panel(result: Result, trials: list[Result], looks: dict[str, str], numbered
     for trial in trials:
         ends = [*(step[0] for step in trial["curve"][1:]), trial["evaluations"]]
         lines.append([(x, step[2]) for step, end in zip(trial["curve"], ends, strict=True) for x in (step[0], end)])
-    chart = Chart([point for line in lines for point in line])
+    chart = Chart([(1, lines[0][0][1]), *(point for line in lines for point in line)])
     marks: list[Child] = []
     for trial, line in zip(trials, lines, strict=True):
         title = tag("title", f"{trial['method']}: {line[-1][1]:.4g} after {trial['curve'][-1][0]} plans")
