@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import zipfile
-import zlib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,9 +12,11 @@ import torch
 
 from graphpress.errors import InputError, first_line
 from graphpress.models.policy import Architecture, Policy
+from graphpress.util.npz_file import read_arrays
 
 FORMAT_VERSION = 1
 HEADER = "header"
+MAX_BYTES = 200_000_000
 
 
 def policy_bytes(policy: Policy) -> bytes:
@@ -34,9 +34,9 @@ def has_architecture(path: Path, architecture: Architecture) -> bool:
 
 def load_weights(policy: Policy, path: Path) -> None:
     try:
-        with np.load(path, allow_pickle=False) as file:
-            header = dict(json.loads(str(file[HEADER])))
-            weights = {name: torch.from_numpy(file[name]) for name in file.files if name != HEADER}
+        arrays = read_arrays(path, MAX_BYTES)
+        header = dict(json.loads(str(arrays.pop(HEADER))))
+        weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if header["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has format version {header['format_version']}. Upgrade graphpress to read it.")
         for key, wanted in asdict(policy.architecture).items():
@@ -48,7 +48,7 @@ def load_weights(policy: Policy, path: Path) -> None:
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise ValueError("its weights are not finite")
         policy.load_state_dict(weights)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(
             f"{path} is not a policy file ({first_line(error, 100)}). --model takes the policy.npz of an earlier run; "
             "the network to compress goes to --input."

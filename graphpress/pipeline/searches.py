@@ -59,7 +59,7 @@ class Searches:
                 policy = getattr(searcher, "policy", None)
                 weights = policy_bytes(policy) if isinstance(policy, Policy) else None
                 trial = Trial(method, number, env.tables, aims, found.plan, found.evaluations, found.seconds, weights)
-                ended.append((found, trial))
+                ended.append((found, replace(trial, curve=tuple(found.curve))))
         ended.sort(key=lambda pair: (not pair[0].fits, pair[0].loss))
         if number == 1 and ended and not ended[0][0].fits:
             raise BudgetError(

@@ -36,6 +36,7 @@ class Trial:
     policy: bytes | None = field(default=None, repr=False)
     measured: Measurement | None = None
     prediction: float | None = None  # of the loss, by a predictor other than the tables' sum
+    curve: tuple[tuple[int, float, float], ...] = ()  # evaluations, seconds and loss at each better plan that fits
 
     @property
     def graph(self) -> Graph:
