@@ -11,30 +11,16 @@ from graphpress.tuner.model import Figures
 from graphpress.tuner.player import Player
 from graphpress.util.arrays import Array
 
-Key = tuple[str, str]  # a tool and a block
-
 
 def play_heuristic(player: Player) -> None:
-    scenario = player.scenario
-    costs = list(scenario.limits.costs)
-    limits, original = (np.array([x.costs[cost] for cost in costs]) for x in (scenario.limits, scenario.model.original))
-    whole = Figures(0.0, dict.fromkeys(costs, 0.0))
-    words, rows = dict[Key, list[str]](), dict[Key, Array]()  # rows hold the loss, then the costs
-    for block in scenario.model.layers.blocks:
-        findings = player.call("profile_layer", block).findings
-        assert findings
-        menus = {"quantize_layer": findings.dtypes, "prune_layer": {"NONE": whole} | findings.sparsities}
-        for tool, menu in menus.items():
-            if len(menu) > 1:
-                words[tool, block] = list(menu)
-                rows[tool, block] = np.array([[x.loss, *(x.costs[cost] for cost in costs)] for x in menu.values()])
-    entered, correction = dict.fromkeys(rows, 0), np.ones(len(costs))
+    scenario, notes = player.scenario, _Notes(player)
+    limits = np.array([*scenario.limits.costs.values()])
+    entered, correction = notes.untouched, np.ones(len(limits))
     for _ in range(MAX_BENCHMARKS):
-        picks = _cheapest(rows, original, limits / correction)
-        edits = defaultdict[tuple[str, str], list[str]](list)
-        for (tool, block), pick in picks.items():
-            if pick != entered[tool, block]:
-                edits[tool, words[tool, block][pick]].append(block)
+        picks, edits = notes.cheapest(limits / correction), defaultdict[tuple[str, str], list[str]](list)
+        for row in picks[picks != entered]:
+            tool, block, word = notes.calls[row]
+            edits[tool, word].append(block)
         for (tool, word), blocks in list(edits.items())[: player.calls_left]:
             player.call(tool, ",".join(blocks), word)
         if not (edits and player.calls_left):
@@ -44,32 +30,50 @@ def play_heuristic(player: Player) -> None:
         if not set(scenario.misses(figures)) - {"loss"}:
             return
         # Profiles leave out conversions, and how the cuts of neighbours overlap.
-        correction = np.array([figures.costs[cost] for cost in costs]) / _estimate(rows, picks, original)
+        correction = [figures.costs[cost] for cost in scenario.limits.costs] / notes.costs(notes.rows[picks].sum(0))
 
 
-def _estimate(rows: dict[Key, Array], picks: dict[Key, int], original: Array) -> Array:
-    quantized, kept = original.copy(), np.ones(len(original))
-    for key, pick in picks.items():
-        if key[0] == "prune_layer":
-            kept *= 1 - rows[key][pick, 1:]
-        else:
-            quantized += rows[key][pick, 1:] - rows[key][0, 1:]
-    estimate: Array = np.maximum(quantized * kept, 1e-9 * original)
-    return estimate
+class _Notes:
+    """The rows of the blocks' profiles. A block's dtypes are one group of rows and its sparsities another, and `picks`
+    holds a row of each group.
+    """
 
+    def __init__(self, player: Player) -> None:
+        model, costs = player.scenario.model, list(player.scenario.limits.costs)
+        self._original = np.array([model.original.costs[cost] for cost in costs])
+        self.calls: list[tuple[str, str, str]] = []
+        groups = []  # each (rows, 3, costs): the loss, the change in costs, and the logarithm of the share left
+        for block in model.layers.blocks:
+            findings = player.call("profile_layer", block).findings
+            assert findings
+            sparsities = {"NONE": Figures(0.0, dict.fromkeys(costs, 0.0))} | findings.sparsities
+            for tool, menu in (("quantize_layer", findings.dtypes), ("prune_layer", sparsities)):
+                if len(menu) > 1:
+                    self.calls += [(tool, block, word) for word in menu]
+                    amounts = np.array([[x.costs[cost] for cost in costs] for x in menu.values()])
+                    groups.append(group := np.zeros((len(menu), 3, len(costs))))
+                    group[:, 0] = [[x.loss] for x in menu.values()]
+                    if tool == "prune_layer":
+                        group[:, 2] = np.log((1 - amounts).clip(1e-9))
+                    else:
+                        group[:, 1] = amounts - amounts[0]
+        self.rows, sizes = np.concatenate([np.zeros((0, 3, len(costs))), *groups]), np.array([*map(len, groups)], int)
+        self.untouched, self._group = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
 
-def _cheapest(rows: dict[Key, Array], original: Array, limits: Array) -> dict[Key, int]:
-    """Take the change that removes most of the overshoot per loss, until none is left. Then spend what is spare."""
+    def costs(self, sums: Array) -> Array:
+        costs: Array = np.maximum(self._original + sums[..., 1, :], 1e-9 * self._original) * np.exp(sums[..., 2, :])
+        return costs
 
-    def judged(picks: dict[Key, int]) -> tuple[float, float]:
-        overshoot = float((_estimate(rows, picks, original) / limits - 1).clip(0).sum())
-        return overshoot, sum(rows[key][pick, 0] for key, pick in picks.items())
-
-    picks = dict.fromkeys(rows, 0)
-    while True:
-        overshoot, loss = judged(picks)
-        changes = [picks | {key: pick} for key, table in rows.items() for pick in range(len(table))]
-        better = [(change, *x) for change in changes if (x := judged(change)) < (overshoot, loss)]
-        if not better:
-            return picks
-        picks = min(better, key=lambda x: (x[2] - loss) / max(overshoot - x[1], 1e-12))[0]
+    def cheapest(self, limits: Array) -> Array:
+        """Take the change that removes most overshoot per loss until none is left, then spend what is spare."""
+        picks: Array = self.untouched.copy()
+        for _ in range(4 * len(self.rows)):
+            current = picks[self._group]  # for each row, the one that it would replace
+            changes = self.rows - self.rows[current]
+            overshoots = (self.costs(self.rows[picks].sum(0) + changes) / limits - 1).clip(0).sum(1)
+            relief, added = overshoots[current] - overshoots, changes[:, 0, 0]
+            if not (useful := (relief > 1e-12) | ((relief >= 0) & (added < 0))).any():
+                break
+            row = np.where(useful, added / relief.clip(1e-12), np.inf).argmin()
+            picks[self._group[row]] = row
+        return picks

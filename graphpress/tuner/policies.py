@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from functools import partial
 
 from graphpress.envs.compression import CompressionEnv
 from graphpress.search.driver import run_search
 from graphpress.search.methods import SearchConfig, find_method
 from graphpress.tuner.heuristic import play_heuristic
+from graphpress.tuner.optimum import find_optimum
 from graphpress.tuner.player import Player
 from graphpress.tuner.reward import reward_items
 from graphpress.tuner.uniform import uniform_plans
 from graphpress.util.parallel import single_threaded_torch
 
+SOLVER_SECONDS = 120
 RANDOM_SPARSITIES = ("NONE", "NONE", "NONE", "10%", "LOW", "MEDIUM")
 
 
@@ -34,15 +35,24 @@ def _uniform(player: Player) -> None:
     player.enter(plans[rewards.index(max(rewards))])
 
 
-def _searched(method: str, player: Player) -> None:
-    """The least loss within the cost limits is also the most reward, so the search methods run as they always do."""
-    scenario = player.scenario
-    env, config = CompressionEnv(scenario.model.tables, scenario.limits.costs), SearchConfig(seed=scenario.seed)
+def _ppo(player: Player) -> None:
+    env, config = _environment(player), SearchConfig(seed=player.scenario.seed)
     with single_threaded_torch():
-        found = run_search(searcher := find_method(method)(env, config), env, config.epochs)
-    assert found.plan is not None
-    player.remarks += [remark.partition(". ")[0].rstrip(".") + "." for remark in getattr(searcher, "remarks", ())]
-    player.enter(found.plan)
+        plan = run_search(find_method("ppo")(env, config), env, config.epochs).plan
+    assert plan is not None
+    player.enter(plan)
+
+
+def _exact(player: Player) -> None:
+    plan, proven = find_optimum(_environment(player), player.scenario.witness, SOLVER_SECONDS)
+    if not proven:
+        player.remarks.append(f"The plan was not proven optimal in {SOLVER_SECONDS} s.")
+    player.enter(plan)
+
+
+def _environment(player: Player) -> CompressionEnv:
+    """The least loss within the limits on costs is also the most reward, so this is the usual problem."""
+    return CompressionEnv(player.scenario.model.tables, player.scenario.limits.costs)
 
 
 POLICIES: dict[str, Callable[[Player], None]] = {
@@ -50,6 +60,6 @@ POLICIES: dict[str, Callable[[Player], None]] = {
     "random": _random,
     "uniform": _uniform,
     "heuristic": play_heuristic,
-    "ppo": partial(_searched, "ppo"),
-    "exact": partial(_searched, "exact"),
+    "ppo": _ppo,
+    "exact": _exact,
 }

@@ -1,7 +1,7 @@
 """Limits in three tiers, derived from a graph.
 
 The hard tier lies just above the figures of a witness, and below the loss of every uniform plan within its costs.
-The other tiers loosen its costs, so the same witness passes all three.
+The other tiers only loosen it, so the same witness passes all three.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ TIERS = {"easy": (0.5, 0.56), "medium": (0.8, 0.88), "hard": (1.0, 1.0)}
 COST_SLACK, LOSS_SLACK = (1.01, 1.04), (1.2, 1.4)  # of the hard limits over the witness's figures
 ROUNDING = 1.01  # the most that three digits add to a limit
 WORTH_LIMITING = 0.9  # of the original's cost
+MOST_EASY_COST, MOST_EASY_LOSS = 0.97, 10  # of a uniform plan, against the original's cost and the witness's loss
 DEPTHS = (
     1.0,
     0.9,
@@ -75,6 +76,7 @@ class Scenarios:
             )
         self._anchor = anchors[-1 if anchors[-1].is_hard else 0]
         self.tiers = [tier for tier in TIERS if tier != "hard" or self._anchor.is_hard]
+        self._plain = _plainest(model, self._anchor)
 
     def scenario(self, difficulty: str, seed: int) -> Scenario:
         if difficulty not in self.tiers:
@@ -84,11 +86,15 @@ class Scenarios:
         draw = random.Random(seed).uniform  # unlike numpy's, this stream is promised to stay as it is
         for cost, amount in anchor.costs.items():
             original, hard = self.model.original.costs[cost], amount * draw(*COST_SLACK)
-            costs[cost] = _rounded_up(original * (hard / original) ** draw(*TIERS[difficulty]))
+            costs[cost] = original * (hard / original) ** draw(*TIERS[difficulty])
         loss = anchor.loss * draw(*LOSS_SLACK)
         if anchor.is_hard:
             loss = min(loss, math.sqrt(anchor.loss * anchor.uniform_loss))
-        return Scenario(self.model, difficulty, seed, Figures(_rounded_up(loss), costs), anchor.plan)
+        if difficulty == "easy" and (plain := self._plain):
+            loss = max(loss, plain.loss * draw(*LOSS_SLACK))
+            costs = {cost: max(limit, plain.costs[cost] * COST_SLACK[0]) for cost, limit in costs.items()}
+        limits = Figures(_rounded_up(loss), {cost: _rounded_up(limit) for cost, limit in costs.items()})
+        return Scenario(self.model, difficulty, seed, limits, anchor.plan)
 
 
 class _Anchor:
@@ -110,6 +116,17 @@ class _Anchor:
         within = (totals[:, [COLUMNS[cost] for cost in self.costs]] <= loosest).all(1)
         self.uniform_loss = float(totals[within, LOSS].min(initial=math.inf))
         self.is_hard = self.uniform_loss > self.loss * ROUNDING**3
+
+
+def _plainest(model: Model, anchor: _Anchor) -> Figures | None:
+    """Of the uniform plans that lower every limited cost, the one for which the easy tier has to give way least."""
+    totals = model.totals(uniform_plans(model, MOST_EASY_LOSS * anchor.loss))
+    original = np.array([model.original.costs[cost] for cost in anchor.costs])
+    shares = totals[:, [COLUMNS[cost] for cost in anchor.costs]] / original
+    easy = ([*anchor.costs.values()] / original) ** TIERS["easy"][0]
+    ratios = np.column_stack([shares / easy, (totals[:, LOSS] / anchor.loss) ** 0.25])  # losses range far more widely
+    rows = np.flatnonzero((shares <= MOST_EASY_COST).all(1))
+    return model.figures_of(totals[rows[ratios[rows].clip(1).prod(1).argmin()]]) if len(rows) else None
 
 
 def _targets(model: Model) -> Costs:

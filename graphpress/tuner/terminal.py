@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import shlex
 import sys
 from collections.abc import Callable
@@ -28,6 +29,8 @@ def converse(briefing: str, call: Caller) -> Plan | None:
     if interactive := sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401  (gives `input` editing and history)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")  # a stray byte must not end the episode
     show(f"{briefing}\n\n{COMMANDS}")
     while True:
         try:
