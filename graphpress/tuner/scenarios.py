@@ -135,7 +135,7 @@ def _targets(model: Model) -> Costs:
     For size, that is most of the way to the narrowest dtype. Time is hardly changed by the bits stored, so its target
     is nearly the quickest dtype's, and a little pruning on top where the graph has widths.
     """
-    menu, targets = model.menu, {}
+    menu, targets = model.menu, Costs()
     quantized = model.totals(np.array([model.start, *(menu.dtype(word).clip(0) for word in menu.listed)])).min(0)
     pruned = model.totals(np.array([menu.percent(25).clip(0), menu.percent(50).clip(0)]))
     for cost, original in model.original.costs.items():
