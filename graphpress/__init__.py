@@ -1,3 +1,3 @@
-"""Make ONNX models smaller and faster. The command line is the public interface; all modules are private."""
+"""Make ONNX models smaller and faster. The command line and `graphpress.tuner` are public; the rest is private."""
 
 __version__ = "0.1.0"

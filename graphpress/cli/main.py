@@ -14,6 +14,7 @@ from pathlib import Path
 from graphpress import __version__
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
+from graphpress.cli.tuner import tune
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.request import Request
 from graphpress.util.clock import Clock
@@ -47,10 +48,14 @@ def _command(words: list[str]) -> str:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, meaning in COMMANDS.items():
         commands.add_parser(name, help=meaning)
+    commands.add_parser("tune", help="Let a person or a language model tune a network through tools.")
     return str(parser.parse_args(words or ["--help"]).command)
 
 
 def _execute(command: str, words: list[str], prog: str) -> None:
+    if command == "tune":
+        tune(words, prog)
+        return
     arguments = make_parser(command, prog).parse_args(words)
     request = make_request(arguments, f"{prog} {shlex.join(words)}".strip())
     clock = Clock(request.time_limit_s)
