@@ -1,4 +1,4 @@
-"""Make ONNX models smaller and faster. The names below are the public ones; the modules are private."""
+"""Make ONNX models smaller and faster. The names below and those of `graphpress.tuner` are public; no others are."""
 
 from graphpress.api import Result, compress
 from graphpress.errors import BudgetError, GraphpressError, InputError

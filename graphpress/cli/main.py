@@ -17,6 +17,7 @@ from graphpress.cli.cache_command import MEANING, cache_command
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
 from graphpress.cli.resuming import asks_to_resume, unfinished_run
+from graphpress.cli.tuner import tune
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
         prog = prog or f"graphpress {command}"
         if command == "cache":
             _show(cache_command(words[1:], prog))
+        elif command == "tune":
+            tune(words[1:], prog)
         elif asks_to_resume(words):
             unfinished = unfinished_run(words[1:], prog)
             with chdir(unfinished.started_in):
@@ -60,6 +63,7 @@ def _command(words: list[str]) -> str:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, meaning in (COMMANDS | {"cache": MEANING}).items():
         commands.add_parser(name, help=meaning)
+    commands.add_parser("tune", help="Let a person or a language model tune a network through tools.")
     return str(parser.parse_args(words or ["--help"]).command)
 
 
