@@ -29,7 +29,7 @@ class Annealing:
         self._asked, self._starts = self._starts[:most], self._starts[most:]
         self._starting = bool(len(self._asked))
         if not self._starting:
-            self._asked = self._neighbour()[None]
+            self._asked = np.array([self._neighbour() for _ in range(min(most, self._config.batch))])
         return self._asked
 
     def _neighbour(self) -> Array:
@@ -45,6 +45,7 @@ class Annealing:
         fresh = [row for row in np.flatnonzero(usage <= 1) if plans[row].tobytes() not in self._seen]
         fresh = fresh[: self._config.shortlist if self._env.spending_pays else 1]
         plan: Array = plans[max(fresh, key=usage.item)] if fresh else self._ladder.allowed(points[:1])[0]
+        self._seen.add(plan.tobytes())
         return plan
 
     def tell(self, scores: Scores) -> dict[str, float]:

@@ -20,6 +20,7 @@ class AnnealingConfig:
     last_heat: float = _number(0.001, 1e-9)
     changes: int = _number(4, 1, 1000)  # the most nodes that one move changes
     shortlist: int = _number(3, 1, 32)  # of allowed moves; the one that leaves least of the budget unspent is scored
+    batch: int = _number(1, 1, 10_000)  # moves scored together; the best of them is the candidate
 
 
 @dataclass(frozen=True)

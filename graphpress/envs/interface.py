@@ -24,7 +24,8 @@ class Scores:
     loss: Array  # (plans,); lower is better, and NaN is worst
     reward: Array  # (plans,); the whole return of an episode that ends in the plan
     figures: dict[str, Array]  # for the logs: the costs, and whatever else describes a plan
-    fits: Array | bool = True  # false only where the masks are off and a plan breaks a budget
+    fits: Array | bool = True  # false for a dead end, and where the masks are off and a plan breaks a budget
+    optimal: Array | bool = False  # true where a bound proves that no plan is better, which ends the search
 
 
 class Episodes(Protocol):

@@ -60,6 +60,9 @@ def run_search(
             batch = {
                 "batch/loss": float(scores.figures.get("loss", scores.loss).mean()),
                 "batch/reward": float(scores.reward.mean()),
+                "batch/fits": float(fitting.mean()),
             }
             listener(evaluations, best_scalars | batch | (diagnostics or {}))
+        if np.any(scores.optimal):
+            break
     return Found(best, least, evaluations, time.monotonic() - start, fits, curve)
