@@ -81,3 +81,11 @@ CONFIGS: dict[str, Any] = {
     "ddpg": DDPGConfig,
     "es": ESConfig,
 }
+
+# Placement plays a batch of plans in little more time than one, and its losses move in whole cycles.
+PLACEMENT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sa": {"batch": 25, "first_heat": 3.0, "last_heat": 0.3, "changes": 6},
+    "cma": {"population": 50},
+    "ng": {"population": 50},
+    "greedy": {"batch": 50},
+}

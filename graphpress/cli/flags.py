@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphpress.cli.parsing import Parser, ranged, spellings
+from graphpress.cli.placement_flags import add_placement_flags
 from graphpress.cli.search_flags import add_search_flags, search_config
 from graphpress.errors import InputError
 from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
@@ -79,6 +80,7 @@ def make_parser(command: str, prog: str) -> Parser:
     add("--quiet", action="store_true", help="no progress, TensorBoard events or policy file")
     add("--debug", action="store_true", help="print the graph, and tracebacks")
     add_search_flags(parser, command)
+    add_placement_flags(parser)
     return parser
 
 

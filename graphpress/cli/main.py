@@ -14,6 +14,7 @@ from pathlib import Path
 from graphpress import __version__
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
+from graphpress.cli.placement_flags import place, placement_task
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.request import Request
 from graphpress.util.clock import Clock
@@ -52,9 +53,13 @@ def _command(words: list[str]) -> str:
 
 def _execute(command: str, words: list[str], prog: str) -> None:
     arguments = make_parser(command, prog).parse_args(words)
+    placement = placement_task(arguments, words)
     request = make_request(arguments, f"{prog} {shlex.join(words)}".strip())
     clock = Clock(request.time_limit_s)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
+    if placement:
+        _show(place(request, placement, clock))
+        return
     if arguments.input:
         _run(request, clock)
         return

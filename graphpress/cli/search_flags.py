@@ -78,8 +78,8 @@ def search_config(arguments: argparse.Namespace) -> SearchConfig:
     shipped = all(agent.get(name, x := getattr(PPOConfig, name)) == x for name in POLICY_FLAGS)
     ppo = PPOConfig(**agent, pretrained=shipped and "model" not in agent)
     seeds = given.get("seeds") or (1 if "method" in given and arguments.input and arguments.input.is_dir() else None)
-    if seeds and (not arguments.input or arguments.seed + seeds > 2**32):
-        raise InputError("--seeds needs a JSON graph or a folder of them as --input, and a last seed below 2**32.")
+    if seeds and (not (arguments.input or given.get("nodes")) or arguments.seed + seeds > 2**32):
+        raise InputError("--seeds needs a JSON graph, a program or a folder as --input, and a last seed below 2**32.")
     params = _params(given.get("param") or [], methods)
     return SearchConfig(arguments.epochs, arguments.seed, ppo, methods, params, _reward(arguments), seeds)
 

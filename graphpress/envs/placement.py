@@ -23,7 +23,7 @@ from graphpress.util.dgl_import import load_dgl
 
 MOST_OPTIONS = 24  # the best-ranked slots, which searchers choose from
 CYCLE = 0.3  # in the unit of an observation's losses
-MEAN_SHARE, SPACE_SHARE = 0.5, 0.1  # in a slot's estimate, beside the latest end
+MEAN_SHARE, SPACE_SHARE, CROWDING_SHARE = 0.5, 0.1, 1.0  # in a slot's estimate, beside the latest end
 TIE_BREAK = 0.9  # of a cycle
 HARMONICS = np.pi * 2.0 ** np.arange(6)
 
@@ -159,7 +159,9 @@ class PlacementEpisodes:
         self._counts = allowed.sum(0)
         self._latest, self._mean = choices.ends.max(0), choices.ends.mean(0)
         self._space = self._distance_to_fresh_tiles(self._step.later_starts * self._env.device.flow_rule)
-        estimates = self._latest + MEAN_SHARE * self._mean + SPACE_SHARE * self._space[choices.tiles, self.board.episodes]
+        self._crowding = self.board.crowding(self._step)
+        by_tile = SPACE_SHARE * self._space + CROWDING_SHARE * self._crowding
+        estimates = self._latest + MEAN_SHARE * self._mean + by_tile[choices.tiles, self.board.episodes]
         self._estimates = np.where(allowed, estimates, 2 * NEVER)
         self._ranked = self._estimates.argsort(0, kind="stable")
 
@@ -195,7 +197,8 @@ class PlacementEpisodes:
         offsets, place = tiles - self._last_tiles[:, None], (tiles + 0.5) / device.tiles
         kin = board.homes[np.take(env.rules.group_of, step.kin)].mean(0)[:, None] if len(step.kin) else tiles
         cycles = [*behind, (latest - foreseen).clip(0, 99), offsets, abs(offsets), abs(tiles - kin)]
-        cycles += [self._space.take(on_tiles), board.promised.take(on_tiles), np.broadcast_to(ranks, mask.shape)]
+        cycles += [table.take(on_tiles) for table in (self._space, self._crowding, board.promised)]
+        cycles += [np.broadcast_to(ranks, mask.shape)]
         shares = [room[1:-1], (room[:-2] + room[2:]) / 2, board.hosts_start]
         features = [
             *np.arcsinh(np.array(cycles, np.float32)),

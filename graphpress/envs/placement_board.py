@@ -125,6 +125,16 @@ class Board:
             enough &= held.sum(0) - held + left // size >= count
         return enough
 
+    def crowding(self, step: Step) -> Array:
+        """(tiles, episodes): the nodes that would still have to come to each tile, times the share of it in use.
+
+        Such a node cannot dodge a taken spoke by moving, so it pays to leave its tile empty.
+        """
+        size = 0 if step.pinned else self.sizes[self._rules.group_of[step.node]]
+        used = 1 - (self.room - size) / self._rules.device.spokes
+        crowding: Array = (self.promised + max(size - 1, 0)) * used
+        return crowding
+
     def place(self, step: Step, tiles: Array, starts: Array) -> None:
         program, spokes, episodes = self._rules.program, self._rules.device.spokes, self.episodes
         node, group = step.node, self._rules.group_of[step.node]

@@ -39,6 +39,11 @@ def load_weights(policy: Policy, path: Path) -> None:
             weights = {name: torch.from_numpy(file[name]) for name in file.files if name != HEADER}
         if header["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has format version {header['format_version']}. Upgrade graphpress to read it.")
+        if header["costs"] != policy.architecture.costs:
+            raise InputError(
+                f"{path} holds a policy for {'compression' if header['costs'] else 'placement'}, the other task. "
+                "Give a policy of this task, or drop --model."
+            )
         for key, wanted in asdict(policy.architecture).items():
             if header[key] != wanted:
                 raise InputError(

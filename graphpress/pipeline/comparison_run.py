@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from graphpress.envs.interface import Environment
 from graphpress.errors import BudgetError
-from graphpress.pipeline.graph_run import environment_within, read_tables
+from graphpress.pipeline.graph_run import environment_within, read_tables, without_programs
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.searches import Searches
 from graphpress.report.comparison import Entry, comparison_csv, comparison_plot, comparison_table
@@ -19,8 +21,15 @@ from graphpress.util.run_folder import RunFolder
 
 def compare(request: Request, files: list[Path], folder: RunFolder, searches: Searches, progress: Progress) -> str:
     """Returns the closing text."""
-    config, entries = request.search, []
+    files = without_programs(files, progress)
     envs = {path.name: environment_within(request, read_tables(request, path), searches, path) for path in files}
+    return compare_on(request, envs, folder, searches, progress)
+
+
+def compare_on(
+    request: Request, envs: Mapping[str, Environment], folder: RunFolder, searches: Searches, progress: Progress
+) -> str:
+    config, entries = request.search, []
     for env in envs.values():
         env.reset(1), env.graph, env.positions  # what all methods share is charged to none
     runs = list(itertools.product(envs, range(config.seed, config.seed + (config.seeds or 1)), config.methods))
@@ -35,7 +44,7 @@ def compare(request: Request, files: list[Path], folder: RunFolder, searches: Se
     folder.write("comparison.csv", comparison_csv(entries))
     folder.write("comparison.txt", table + "\n")
     if not any(entry.figures for entry in entries):
-        raise BudgetError("No method found a plan within the budgets, though one exists. Try --method exact.")
+        raise BudgetError("No method found a plan that fits. Give more --epochs, or try --method exact.")
     try:
         folder.write("comparison.png", comparison_plot(entries))
     except ImportError:

@@ -12,6 +12,7 @@ from graphpress.graph.tables import Tables
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.searches import Searches
 from graphpress.pipeline.trial import NO_UNIFORM_PLAN, Outcome, Trial
+from graphpress.placement.ir_file import is_program
 from graphpress.util.progress import Progress
 
 DEFAULT_BUDGETS = {"bytes": Budget(0.25, relative=True)}
@@ -25,6 +26,14 @@ def read_tables(request: Request, path: Path) -> Tables:
             "Leave the flag out, or give the ONNX file as --input."
         )
     return tables
+
+
+def without_programs(files: list[Path], progress: Progress) -> list[Path]:
+    """A folder may hold the inputs of both tasks."""
+    graphs = [path for path in files if not is_program(path)]
+    if left_out := len(files) - len(graphs):
+        progress.note(f"Left out {left_out} dataflow program(s). To take those instead, add --device-topology.")
+    return graphs
 
 
 def environment_within(request: Request, tables: Tables, searches: Searches, path: Path) -> CompressionEnv:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.interface import Environment
 from graphpress.errors import InputError
 from graphpress.graph.tables import Tables
 from graphpress.models.policy_file import policy_bytes
 from graphpress.models.ppo import PPO
-from graphpress.pipeline.graph_run import environment_within, read_tables
+from graphpress.pipeline.graph_run import environment_within, read_tables, without_programs
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.searches import Searches
 from graphpress.pretraining.training import problems, random_budgets, train_across
@@ -22,8 +24,8 @@ from graphpress.util.run_folder import RunFolder
 
 def train_policy(request: Request, files: list[Path], folder: RunFolder, searches: Searches, progress: Progress) -> str:
     """Without budgets, each graph gets random ones. Returns the closing text."""
-    config, rng = request.search, np.random.default_rng(request.search.seed)
-    graphs = {read_tables(request, path): path for path in files}
+    rng = np.random.default_rng(request.search.seed)
+    graphs = {read_tables(request, path): path for path in without_programs(files, progress)}
     if bare := [path for tables, path in graphs.items() if not tables.graph.costs]:
         raise InputError(f"{bare[0]} has no cost that every option states. Add one, or take it out of the folder.")
 
@@ -32,7 +34,14 @@ def train_policy(request: Request, files: list[Path], folder: RunFolder, searche
             return environment_within(request, tables, searches, graphs[tables])
         return searches.environment(tables, random_budgets(tables, rng))
 
-    envs, played, logged = problems(list(graphs), make, rng), 0, 0
+    return train_on(request, problems(list(graphs), make, rng), len(graphs), folder, searches, progress)
+
+
+def train_on(
+    request: Request, envs: Iterator[Environment], count: int, folder: RunFolder, searches: Searches, progress: Progress
+) -> str:
+    """`envs` is endless, and made from `count` files."""
+    config, played, logged = request.search, 0, 0
     agent = PPO(first := next(envs), config.seed, config.ppo)
     with progress.stage("search", config.epochs, "plans", "train a policy") as bar:
         for played, scalars in train_across(agent, itertools.chain([first], envs), config.epochs):
@@ -42,4 +51,4 @@ def train_policy(request: Request, files: list[Path], folder: RunFolder, searche
             if progress.clock.left_s < 1:
                 break
     path = folder.write("policy.npz", policy_bytes(agent.policy))
-    return f"Trained on {played} episodes over {len(graphs)} graph(s). To start a run from this policy: --model {path}"
+    return f"Trained on {played} episodes over {count} graph(s). To start a run from this policy: --model {path}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphpress.envs.compression import CompressionEnv, Predictor
-from graphpress.envs.interface import Scores, Searcher
+from graphpress.envs.interface import Environment, Scores, Searcher
 from graphpress.errors import BudgetError, GraphpressError, InputError
 from graphpress.graph.budgets import miss_text
 from graphpress.graph.graph import Costs
@@ -71,7 +71,7 @@ class Searches:
     def search(
         self,
         method: str,
-        env: CompressionEnv,
+        env: Environment,
         config: SearchConfig,
         name: str,
         label: str = "",
@@ -84,7 +84,7 @@ class Searches:
 
             def listen(evaluations: int, scalars: dict[str, float]) -> None:
                 nonlocal logged, done
-                bar.set_postfix_str(f"predicted loss {scalars['best/loss']:.4g}", refresh=False)
+                bar.set_postfix_str(_best_text(scalars), refresh=False)
                 bar.update(evaluations - done)
                 done, pending[:] = evaluations, [(evaluations, scalars)]
                 if not logged or evaluations - logged >= self._request.log_interval:
@@ -143,3 +143,9 @@ class Searches:
     def close(self) -> None:
         while self._boards:
             self._boards.popitem()[1].close()
+
+
+def _best_text(scalars: dict[str, float]) -> str:
+    if "best/cycles" not in scalars:
+        return f"predicted loss {scalars['best/loss']:.4g}"
+    return f"{scalars['best/cycles']:.0f} cycles" if scalars["best/fits"] else "dead ends only"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.interface import Environment
 from graphpress.envs.pricing import cheapest_plans
 from graphpress.graph.graph import Costs
 from graphpress.graph.tables import COLUMNS, LOSS, Tables
 from graphpress.models.ppo import PPO
 
+Source = TypeVar("Source")
 VISITS = 4  # to a problem before its graph gets new budgets; finding prices costs about as much as an update
 
 
@@ -31,18 +33,18 @@ def random_budgets(tables: Tables, rng: np.random.Generator) -> Costs:
 
 
 def problems(
-    graphs: Sequence[Tables], make: Callable[[Tables], CompressionEnv], rng: np.random.Generator
-) -> Iterator[CompressionEnv]:
+    graphs: Sequence[Source], make: Callable[[Source], Environment], rng: np.random.Generator
+) -> Iterator[Environment]:
     """Endless, in shuffled passes over the graphs."""
     while True:
-        made: dict[int, CompressionEnv] = {}
+        made: dict[int, Environment] = {}
         for index in np.concatenate([rng.permutation(len(graphs)) for _ in range(VISITS)]):
             if index not in made:
                 made[index] = make(graphs[index])
             yield made[index]
 
 
-def train_across(agent: PPO, envs: Iterator[CompressionEnv], episodes: int) -> Iterator[tuple[int, dict[str, float]]]:
+def train_across(agent: PPO, envs: Iterator[Environment], episodes: int) -> Iterator[tuple[int, dict[str, float]]]:
     """Yields the episodes played and the diagnostics. The learning rate falls to 0, or the last graph would prevail."""
     played = 0
     while played < episodes:

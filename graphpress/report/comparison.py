@@ -40,17 +40,19 @@ def comparison_table(entries: list[Entry]) -> str:
     for graph, methods in _grouped(entries).items():
         stated = {key for runs in methods.values() for run in runs for key in run.figures}
         keys = [key for key in (*COSTS, "reward") if key in stated]
-        rows = [["method", "loss", "range", *(NAMES.get(key, key) for key in keys), "seconds", "plans scored", "fits"]]
+        goal = "cycles" if "cycles" in stated else "loss"
+        rows = [["method", goal, "range", *(NAMES.get(key, key) for key in keys), "seconds", "plans scored", "fits"]]
         for method, runs in methods.items():
             cells = ["-"] * (2 + len(keys))
             if fitting := [run.figures for run in runs if run.figures]:
-                losses = [figures["loss"] for figures in fitting]
+                losses = [figures[goal] for figures in fitting]
                 medians = {key: float(np.median([figures[key] for figures in fitting])) for key in keys}
                 cells = [f"{np.median(losses):.5g}", f"{min(losses):.5g} to {max(losses):.5g}"]
                 cells += [cost_text(key, x) if key in COSTS else f"{x:.5g}" for key, x in medians.items()]
             seconds, evaluations = np.median([[run.seconds, run.evaluations] for run in runs], axis=0)
             rows.append([method, *cells, f"{seconds:.1f}", f"{evaluations:.0f}", f"{len(fitting)}/{len(runs)}"])
-        parts.append(f"{printable(graph)}: medians over the seeds (predicted)\n{aligned(rows)}")
+        source = " (predicted)" * ("loss" in stated)
+        parts.append(f"{printable(graph)}: medians over the seeds{source}\n{aligned(rows)}")
     return "\n\n".join(parts)
 
 

@@ -51,7 +51,8 @@ def run_search(
         row = int(np.lexsort([losses, ~fitting])[0])
         if best is None or (not fitting[row], losses[row]) < (not fits, least):
             best, fits, least = plans[row].copy(), bool(fitting[row]), float(losses[row])
-            best_scalars = {"best/loss": least} | {f"best/{key}": float(x[row]) for key, x in scores.figures.items()}
+            best_scalars = {"best/loss": least, "best/fits": float(fits)}
+            best_scalars |= {f"best/{key}": float(x[row]) for key, x in scores.figures.items()}
             curve += [(evaluations, time.monotonic() - start, best_scalars["best/loss"])] * fits
         if recorder:
             recorder(plans, scores)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from graphpress.baselines.config import CONFIGS
+from graphpress.baselines.config import CONFIGS, PLACEMENT_DEFAULTS
 from graphpress.models.config import NNMODES, PPOConfig
 from graphpress.search.plugins import is_plugin, load_plugin
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from graphpress.envs.interface import Environment, Searcher
 
 NEVERGRAD = "ng:"
+COMPRESSION_ONLY = ("uniform", "prices")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class SearchConfig:
 
     def of(self, method: str) -> Any:
         return CONFIGS[method](**self.params.get(method, {}))
+
+
+def for_placement(config: SearchConfig) -> SearchConfig:
+    """With the parameters that suit placement, where the user has set none."""
+    params = {name: PLACEMENT_DEFAULTS.get(name, {}) | config.params.get(name, {}) for name in CONFIGS}
+    return replace(config, params={name: values for name, values in params.items() if values})
 
 
 def _ppo(env: Environment, config: SearchConfig) -> Searcher:
@@ -69,9 +76,11 @@ def _uniform(env: Environment, config: SearchConfig) -> Searcher:
 
 
 def _greedy(env: Any, config: SearchConfig) -> Searcher:
+    from graphpress.baselines.descent import Descent
     from graphpress.baselines.greedy import Greedy
+    from graphpress.envs.placement import PlacementEnv
 
-    return Greedy(env, config.of("greedy"))
+    return (Descent if isinstance(env, PlacementEnv) else Greedy)(env, config.of("greedy"))
 
 
 def _prices(env: Environment, config: SearchConfig) -> Searcher:
@@ -82,8 +91,11 @@ def _prices(env: Environment, config: SearchConfig) -> Searcher:
 
 def _exact(env: Any, config: SearchConfig) -> Searcher:
     from graphpress.baselines.exact import Exact
+    from graphpress.baselines.exact_placement import ExactPlacement
+    from graphpress.envs.placement import PlacementEnv
 
-    return Exact(env, min(config.seconds, config.of("exact").seconds))
+    seconds = min(config.seconds, config.of("exact").seconds)
+    return ExactPlacement(env, config.seed, seconds) if isinstance(env, PlacementEnv) else Exact(env, seconds)
 
 
 def _ddpg(env: Environment, config: SearchConfig) -> Searcher:

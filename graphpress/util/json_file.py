@@ -41,7 +41,8 @@ def number(value: object, what: str) -> float:
 def fields_of(value: object, known: tuple[str, ...], what: str) -> dict[str, Any]:
     """Other fields are allowed, but one that differs from ours only in case or spaces would be lost in silence."""
     fields = expect(value, dict, what)
+    spellings = {name.lower(): name for name in known}
     for key in fields:
-        if key not in known and key.strip().lower() in known:
-            raise InputError(f"{what} has the field {key!r}, which must be spelled {key.strip().lower()!r}")
+        if (name := spellings.get(key.strip().lower(), key)) != key:
+            raise InputError(f"{what} has the field {key!r}, which must be spelled {name!r}")
     return fields

@@ -18,6 +18,8 @@ RUN_FILES = (
     "closest.onnx",
     "plan.json",
     "graph.json",
+    "mapping.json",
+    "program_ir.json",
     "result.json",
     "report.html",
     "policy.npz",

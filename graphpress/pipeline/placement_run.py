@@ -1,0 +1,141 @@
+"""A run on dataflow programs: one mapping, a comparison, or a policy for a folder of them."""
+
+from __future__ import annotations
+
+import json
+import math
+from contextlib import closing
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from graphpress.envs.placement import PlacementEnv
+from graphpress.errors import BudgetError, InputError
+from graphpress.models.policy import Policy
+from graphpress.models.policy_file import policy_bytes
+from graphpress.pipeline.comparison_run import compare_on
+from graphpress.pipeline.policy_run import train_on
+from graphpress.pipeline.request import Request
+from graphpress.pipeline.searches import Searches
+from graphpress.placement.ir_file import program_text
+from graphpress.placement.mapping import Schedule, mapping_document, replay
+from graphpress.placement.rules import Rules
+from graphpress.placement.solver import load_cp_sat
+from graphpress.placement.task import PlacementTask
+from graphpress.pretraining.training import problems
+from graphpress.report.schedule_page import schedule_page
+from graphpress.report.schedule_text import schedule_text
+from graphpress.search.methods import COMPRESSION_ONLY, for_placement
+from graphpress.util import provenance
+from graphpress.util.clock import Clock
+from graphpress.util.parallel import single_threaded_torch
+from graphpress.util.progress import Progress
+from graphpress.util.run_folder import RunFolder
+
+RESULT_FORMAT_VERSION = 1
+
+
+def run_placement(request: Request, task: PlacementTask, programs: dict[str, Rules], clock: Clock) -> str:
+    """Returns the closing text."""
+    request = _with_placing_methods(request, task)
+    folder = RunFolder(request.out, request.overwrite, [*task.files, *filter(None, [request.search.ppo.model])])
+    progress = Progress(clock, request.quiet)
+    with clock.stage("read"):
+        envs = {name: PlacementEnv(rules) for name, rules in programs.items()}
+    with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
+        if request.search.seeds:
+            return compare_on(request, envs, folder, searches, progress)
+        if task.files and request.input.is_dir():
+            turns = problems(list(envs.values()), lambda env: env, np.random.default_rng(request.search.seed))
+            return train_on(request, turns, len(envs), folder, searches, progress)
+        result = _place(request, *envs.popitem(), folder, searches, progress)
+    folder.write("report.html", schedule_page(result))
+    folder.write("result.json", json.dumps(result, indent=1) + "\n")
+    return schedule_text(result)
+
+
+def _with_placing_methods(request: Request, task: PlacementTask) -> Request:
+    methods = tuple(name for name in request.search.methods if name not in COMPRESSION_ONLY)
+    refused = {*request.search.methods} - {*methods} if not task.every_method else {*request.search.params}
+    if refused := refused & {*COMPRESSION_ONLY}:
+        raise InputError(f"--method {min(refused)} is for compressing a model, and cannot place a program. Drop it.")
+    if "exact" in methods:
+        load_cp_sat()  # a missing extra is reported now, not after the other methods have run
+    return replace(request, search=for_placement(replace(request.search, methods=methods)))
+
+
+def _place(
+    request: Request, name: str, env: PlacementEnv, folder: RunFolder, searches: Searches, progress: Progress
+) -> dict[str, Any]:
+    """Writes the best mapping of all methods, once the checker has replayed it. Returns the content of result.json."""
+    if request.debug:
+        progress.note(f"{env.graph}\n{env.graph.edges()}\n{env.graph.ndata['features']}")
+    methods, bound = request.search.methods, float(env.bounds.cycles)
+    rows: dict[str, dict[str, Any]] = {}
+    schedules: dict[str, Schedule] = {}
+    policies: dict[str, bytes] = {}
+    for index, method in enumerate(methods):
+        config = replace(request.search, seconds=(0.9 * progress.clock.left_s - 1) / (len(methods) - index))
+        searcher, found = searches.search(method, env, config, method, f"search {method}")
+        bound = max(bound, getattr(searcher, "bound", 0))
+        if found.plan is not None and found.fits:
+            schedules[method] = replay(env.program, env.device, mapping_document(env.slots(found.plan), env.device))
+        if isinstance(policy := getattr(searcher, "policy", None), Policy):
+            policies[method] = policy_bytes(policy)
+        cycles = schedules[method].cycles if method in schedules else None
+        rows[method] = {"cycles": cycles, "evaluations": found.evaluations, "seconds": found.seconds}
+    if not schedules:
+        raise _no_placement(name, methods, bound)
+    method = min(schedules, key=lambda method: schedules[method].cycles)
+    folder.write("mapping.json", json.dumps(mapping_document(schedules[method].slots, env.device), indent=1) + "\n")
+    folder.write("program_ir.json", program_text(env.program))
+    if policies and not request.quiet:
+        folder.write("policy.npz", policies.get(method) or next(iter(policies.values())))
+    agent = asdict(request.search.ppo) | {"model": request.search.ppo.model and str(request.search.ppo.model)}
+    return {
+        "format_version": RESULT_FORMAT_VERSION,
+        "task": "placement",
+        "command": request.command,
+        "input": name,
+        "folder": str(folder.path),
+        "method": method,
+        "cycles": schedules[method].cycles,
+        "lower_bound": int(bound),
+        "optimal": schedules[method].cycles == bound,
+        "seed": request.search.seed,
+        "epochs": request.search.epochs,
+        "ppo": agent if "ppo" in methods else None,
+        "device": asdict(env.device),
+        "methods": rows,
+        "warnings": progress.warnings,
+        "critical_path": schedules[method].critical_path,
+        "nodes": _nodes(env, schedules[method]),
+        "seconds": {"total": progress.clock.elapsed_s, **progress.clock.stage_seconds},
+        "peak_memory_bytes": provenance.peak_memory_bytes(),
+        "commit": provenance.commit(),
+        "versions": provenance.versions(),
+        "machine": provenance.machine(),
+    }
+
+
+def _nodes(env: PlacementEnv, schedule: Schedule) -> list[dict[str, Any]]:
+    program = env.program
+    return [
+        {"flow": program.flow_of[node], "variables": program.variables[node], "producers": program.producers[node]}
+        | {"tile": slot.tile, "spoke": slot.spoke, "start": start, "ready": start + env.device.depth}
+        for node, (slot, start) in enumerate(zip(schedule.slots, schedule.starts, strict=True))
+    ]
+
+
+def _no_placement(name: str, methods: tuple[str, ...], bound: float) -> InputError | BudgetError:
+    if bound == math.inf:
+        return InputError(
+            f"{name} cannot be placed: exact proved that no placement keeps all the rules on this device. "
+            "Give a larger --device-topology, or lift a rule."
+        )
+    proof = "" if "exact" in methods else " The method exact can tell whether there is one."
+    return BudgetError(
+        f"No complete placement of {name} was found by {', '.join(methods)}; one would take at least {bound:.0f} "
+        f"cycles. Give more --epochs or time, or a larger --device-topology.{proof}"
+    )
