@@ -20,6 +20,7 @@ class AnnealingConfig:
     last_heat: float = _number(0.001, 1e-9)
     changes: int = _number(4, 1, 1000)  # the most nodes that one move changes
     shortlist: int = _number(3, 1, 32)  # of allowed moves; the one that leaves least of the budget unspent is scored
+    batch: int = _number(1, 1, 10_000)  # moves scored together; the best of them is the candidate
 
 
 @dataclass(frozen=True)
@@ -79,4 +80,12 @@ CONFIGS: dict[str, Any] = {
     "exact": ExactConfig,
     "ddpg": DDPGConfig,
     "es": ESConfig,
+}
+
+# Placement plays a batch of plans in little more time than one, and its losses move in whole cycles.
+PLACEMENT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sa": {"batch": 25, "first_heat": 3.0, "last_heat": 0.3, "changes": 6},
+    "cma": {"population": 50},
+    "ng": {"population": 50},
+    "greedy": {"batch": 50},
 }

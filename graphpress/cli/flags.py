@@ -11,6 +11,7 @@ from pathlib import Path
 
 from graphpress.cli.data_flags import add_data_flags, data_options
 from graphpress.cli.parsing import Parser, ranged, spellings
+from graphpress.cli.placement_flags import add_placement_flags
 from graphpress.cli.search_flags import add_search_flags, search_config
 from graphpress.errors import InputError
 from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
@@ -99,6 +100,7 @@ def make_parser(command: str, prog: str) -> Parser:
     add("--debug", action="store_true", help="print the graph, and tracebacks")
     add_data_flags(parser)
     add_search_flags(parser, command)
+    add_placement_flags(parser)
     return parser
 
 

@@ -18,6 +18,7 @@ from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
 from graphpress.cli.resuming import asks_to_resume, unfinished_run
 from graphpress.cli.tuner import tune
+from graphpress.cli.placement_flags import place, placement_task
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request
@@ -70,10 +71,14 @@ def _command(words: list[str]) -> str:
 def _execute(words: list[str], prog: str, resumed: Path | None = None) -> None:
     """`words` start with the subcommand."""
     arguments = make_parser(words[0] if words and words[0] in COMMANDS else "train", prog).parse_args(words[1:])
+    placement = placement_task(arguments, words)
     request = replace(make_request(arguments, f"{prog} {shlex.join(words[1:])}".strip()), words=tuple(words))
     request = replace(request, out=resumed, resume=True) if resumed else request
     clock = Clock(request.time_limit_s)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
+    if placement:
+        _show(place(request, placement, clock))
+        return
     if arguments.input:
         _run(request, clock)
         return

@@ -112,14 +112,17 @@ def fields_of(value: object, known: tuple[str, ...], what: str) -> dict[str, Any
     if len(fields) > MAX_FIELDS:
         raise InputError(f"{what} has {len(fields)} fields, and the limit is {MAX_FIELDS}")
     for key in fields:
-        if key not in known and (meant := _meant(key, known)) and (meant not in fields or meant == key.strip().lower()):
+        meant = "" if key in known else _meant(key, known)
+        if meant and (meant not in fields or meant.lower() == key.strip().lower()):
             raise InputError(f"{what} has the field {key!r}, which must be spelled {meant!r}")
     return {key: item for key, item in fields.items() if item is not None}
 
 
 @functools.lru_cache(256)
 def _meant(key: str, known: tuple[str, ...]) -> str:
-    return "".join(difflib.get_close_matches(key[:40].strip().lower(), known, n=1, cutoff=0.8))
+    spellings = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(key[:40].strip().lower(), spellings, n=1, cutoff=0.8)
+    return spellings[matches[0]] if matches else ""
 
 
 def check_version(fields: dict[str, Any], newest: int) -> None:
