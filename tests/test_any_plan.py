@@ -12,17 +12,17 @@ from random_models import random_model
 from seeds import seeds
 
 from graphpress.cli.main import main
-from graphpress.compress.filter_sampling import FilterSampling
-from graphpress.compress.low_rank import LowRank
-from graphpress.compress.perforation import LINES, RATES, Perforation
-from graphpress.compress.restructure import site_of
-from graphpress.compress.settings import BITS, Setting, computes_of
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.runtime import open_session
 from graphpress.network.layers import find_layers
 from graphpress.network.simplify import simplify
 from graphpress.network.widths import find_widths
+from graphpress.techniques.filter_sampling import FilterSampling
+from graphpress.techniques.low_rank import LowRank
+from graphpress.techniques.perforation import LINES, RATES, Perforation
+from graphpress.techniques.restructure import site_of
+from graphpress.techniques.settings import BITS, Setting, computes_of
 
 
 def feed_of(net, rows=3):

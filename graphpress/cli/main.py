@@ -16,9 +16,9 @@ from graphpress import __version__
 from graphpress.cli.cache_command import MEANING, cache_command
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
+from graphpress.cli.placement_flags import place, placement_task
 from graphpress.cli.resuming import asks_to_resume, unfinished_run
 from graphpress.cli.tuner import tune
-from graphpress.cli.placement_flags import place, placement_task
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request

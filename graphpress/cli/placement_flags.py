@@ -30,7 +30,9 @@ SHARED |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
 
 
 def add_placement_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("placement", "For a dataflow program as --input, such as NAME_ir.json.").add_argument
+    add = parser.add_argument_group(
+        "placement", "For a dataflow program as --input, such as NAME_ir.json."
+    ).add_argument
     add("--nodes", type=ranged(int, 1, MAX_SLOTS), metavar="N", help="place a random program of N instructions")
     add(
         "--device-topology",
@@ -64,7 +66,9 @@ def placement_task(arguments: argparse.Namespace, words: list[str]) -> Placement
     if not arguments.nodes and not (programs and (own or len(programs) == len(files))):
         if own:
             found = f"{source} holds none" if source else "none was given"
-            raise InputError(f"{own[0]} is for placing a dataflow program, and {found}. Give one as --input, or --nodes.")
+            raise InputError(
+                f"{own[0]} is for placing a dataflow program, and {found}. Give one as --input, or --nodes."
+            )
         return None
     if foreign := [flag for flag in given if flag not in OWN | SHARED]:
         raise InputError(f"{foreign[0]} is for compressing a model, and this run places a dataflow program. Drop it.")

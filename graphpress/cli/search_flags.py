@@ -15,7 +15,7 @@ from graphpress.errors import InputError
 from graphpress.models.config import NNMODES, PPOConfig
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.search.methods import METHODS, NEVERGRAD, SearchConfig
-from graphpress.search.plugins import is_plugin
+from graphpress.util.plugins import is_plugin
 
 NAMES = f"{', '.join(METHODS)}, an nnmode, {NEVERGRAD}<nevergrad optimiser>, file.py:Class, or all"
 POLICY_FLAGS = ("nnmode", "model", "graph_feat_size", "emb_size")  # those that es reads too

@@ -22,9 +22,10 @@ from graphpress.pipeline.request import Request
 from graphpress.pipeline.trial import Trial
 from graphpress.search.driver import Found, Recorder, run_search
 from graphpress.search.methods import SearchConfig, find_method
-from graphpress.search.plugins import is_plugin, load_reward, plugin_error
+from graphpress.search.rewards import load_reward
 from graphpress.util.arrays import Array
 from graphpress.util.csv_text import csv_text
+from graphpress.util.plugins import is_plugin, plugin_error
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import EPISODES, EVENTS, RunFolder
 
@@ -93,7 +94,7 @@ class Searches:
 
             try:
                 searcher = self._methods[method](env, config)
-                found = run_search(searcher, env, config.epochs, config.seconds, listen, recorder)
+                found = run_search(searcher, env, config.epochs, config.seconds, listen, recorder, self._progress.clock)
             except Exception as error:
                 if is_plugin(method) and not isinstance(error, GraphpressError):
                     raise plugin_error(method, error) from error

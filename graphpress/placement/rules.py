@@ -49,7 +49,9 @@ class Rules:
 
     def _tied(self, group: int) -> str:
         names = dict.fromkeys(name for node in self.groups[group] for name in self.program.variables[node])
-        return f"the tile memory rule puts nodes {listed(self.groups[group])} on one tile, for {listed(map(repr, names))}"
+        return (
+            f"the tile memory rule puts nodes {listed(self.groups[group])} on one tile, for {listed(map(repr, names))}"
+        )
 
     def _refuse_torn_groups(self) -> None:
         for spread in self.spreads:

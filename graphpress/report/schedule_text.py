@@ -12,7 +12,9 @@ Result = dict[str, Any]
 def verdict(result: Result) -> str:
     proof = "That is optimal" if result["optimal"] else f"No placement takes fewer than {result['lower_bound']}"
     count = len(result["nodes"])
-    return f"{result['cycles']} cycles for {count} instruction{'s' * (count > 1)}, found by {result['method']}. {proof}."
+    return (
+        f"{result['cycles']} cycles for {count} instruction{'s' * (count > 1)}, found by {result['method']}. {proof}."
+    )
 
 
 def device_text(result: Result) -> str:

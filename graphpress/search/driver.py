@@ -11,6 +11,7 @@ import numpy as np
 
 from graphpress.envs.interface import Environment, Scores, Searcher
 from graphpress.util.arrays import Array
+from graphpress.util.clock import Clock
 
 Listener = Callable[[int, dict[str, float]], None]  # evaluations so far, and scalars by tag
 Recorder = Callable[[Array, Scores], None]  # each batch of plans
@@ -33,8 +34,9 @@ def run_search(
     seconds: float = math.inf,
     listener: Listener | None = None,
     recorder: Recorder | None = None,
+    clock: Clock | None = None,
 ) -> Found:
-    """At least one batch is scored, however short the time."""
+    """At least one batch is scored, however short the time. An interruption of `clock` ends the search."""
     start, evaluations = time.monotonic(), 0
     best, fits, least, best_scalars = None, False, math.inf, dict[str, float]()
     curve = []
@@ -64,6 +66,6 @@ def run_search(
                 "batch/fits": float(fitting.mean()),
             }
             listener(evaluations, best_scalars | batch | (diagnostics or {}))
-        if np.any(scores.optimal):
+        if np.any(scores.optimal) or (clock and clock.interrupted):
             break
     return Found(best, least, evaluations, time.monotonic() - start, fits, curve)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphpress.baselines.config import CONFIGS, PLACEMENT_DEFAULTS
 from graphpress.models.config import NNMODES, PPOConfig
-from graphpress.search.plugins import is_plugin, load_plugin
+from graphpress.util.plugins import is_plugin, load_plugin
 
 if TYPE_CHECKING:
     from graphpress.envs.interface import Environment, Searcher
