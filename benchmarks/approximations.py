@@ -40,7 +40,7 @@ def sandwich(channels: int, size: int, filled: bool) -> Network:
 def speedups(channels: int, size: int, variants: list[Approximation]) -> list[str]:
     network, feed = sandwich(channels, size, True), {"x": np.ones((1, 8, size, size), np.float32)}
     layers, facts = find_layers(network)[0], gather_facts(network, feed)
-    stopwatch = Stopwatch(open_session(network.to_model().SerializeToString()), feed, 1)
+    stopwatch = Stopwatch(open_session(network.to_model().SerializeToString()), feed)
     around_ms = stopwatch.latency_ms(sandwich(channels, size, False).to_model().SerializeToString(), SECONDS)
     cells = []
     for variant in variants:

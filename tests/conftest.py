@@ -1,6 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
-from problems import residual_cnn
+from problems import residual_cnn, text_classifier
 
 from graphpress.util.parallel import single_threaded_torch
 
@@ -28,3 +28,8 @@ def own_cache(tmp_path_factory):
 def cnn_files(tmp_path_factory):
     """A small classifier and its samples, labelled with its own answers."""
     return residual_cnn().save(tmp_path_factory.mktemp("cnn"), labelled=True)
+
+
+@pytest.fixture(scope="session")
+def text_files(tmp_path_factory):
+    return text_classifier().save(tmp_path_factory.mktemp("text"))

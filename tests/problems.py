@@ -152,3 +152,37 @@ def pruning_graph(seed, layers=4):
         options = [Option(f"keep{n}", risk * (1 - n / 32) ** 2, free, keep=n / 32) for n in (32, 24, 16, 8)]
         nodes.append(Node(f"width{index}", WIDTH, tuple(options)))
     return replace(plain, nodes=tuple(nodes))
+
+
+def text_classifier(samples=96, length=12):
+    """One block of attention over padded tokens, pooled at the first."""
+    rng = np.random.default_rng(1)
+    mask = (np.arange(length) < rng.integers(3, length + 1, (samples, 1))).astype(np.int64)
+    return tiny(
+        """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (float[batch, 4] logits) {
+            [table] x = Gather(rows, input_ids)
+            [query] q = MatMul(x, wq)
+            [value] v = MatMul(x, wv)
+            keys = Transpose <perm = [0, 2, 1]> (x)
+            products = MatMul(q, keys)
+            real = Cast <to = 9> (attention_mask)
+            axis = Constant <value = int64[1] {1}> ()
+            columns = Unsqueeze(real, axis)
+            never = Constant <value = float {-1e9}> ()
+            scores = Where(columns, products, never)
+            shares = Softmax(scores)
+            mixed = MatMul(shares, v)
+            [up] wide = MatMul(mixed, wu)
+            active = Relu(wide)
+            zero = Constant <value = int64 {0}> ()
+            first = Gather <axis = 1> (active, zero)
+            [head] logits = Gemm(first, wh, bh)
+        }""",
+        data={"input_ids": rng.integers(1, 200, mask.shape) * mask, "attention_mask": mask},
+        rows=rng.standard_normal((200, 64)).astype(np.float32),
+        wq=(rng.standard_normal((64, 64)) / 64).astype(np.float32),
+        wv=(64, 64),
+        wu=(64, 256),
+        wh=(256, 4),
+        bh=(4,),
+    )

@@ -5,19 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import run
 from problems import random_graph, residual_cnn
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from graphpress.cli.main import main
 from graphpress.graph.json_form import graph_text, read_graph
 
 ROOT = Path(__file__).parent.parent
+GRAPHS = [path for path in sorted((ROOT / "input_graphs").glob("*.json")) if not path.stem.endswith("_ir")]
 QUICK = ["--epochs", "120"]
-
-
-def run(command, out, *flags):
-    code = main([command, "--out", str(out), *map(str, flags)])
-    return code, json.loads((out / "result.json").read_text()) if (out / "result.json").exists() else None
 
 
 def on_model(files):
@@ -137,7 +133,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_never_its_own_input(grap
         assert (exit_code, result["seed"]) == (code, seed)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "input_graphs").glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
 def test_shipped_graphs_open_and_can_be_made_eight_times_smaller(path, tmp_path):
     code, result = run("train", tmp_path, "--input", path, "--max-size", 0.125, "--epochs", 0, "--quiet")
     assert code == 0

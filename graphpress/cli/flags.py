@@ -13,12 +13,19 @@ from graphpress.cli.data_flags import add_data_flags, data_options
 from graphpress.cli.parsing import Parser, ranged, spellings
 from graphpress.cli.placement_flags import add_placement_flags
 from graphpress.cli.search_flags import add_search_flags, search_config
+from graphpress.cli.task_flags import (
+    SAMPLE_FORMATS,
+    add_budget_flags,
+    add_deployment_flags,
+    add_metric_flag,
+    budgets_of,
+    deployment_of,
+)
 from graphpress.errors import InputError
-from graphpress.graph.budgets import EXAMPLES, FLAGS, parse_budget
+from graphpress.graph.budgets import parse_budget
 from graphpress.models.config import PPOConfig
-from graphpress.pipeline.request import METRICS, PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
+from graphpress.pipeline.request import PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
 from graphpress.search.methods import SearchConfig
-from graphpress.util.plugins import is_plugin
 
 COMMANDS = {
     "train": "Compress a model, or search a JSON graph, with the PPO agent.",
@@ -38,34 +45,17 @@ def make_parser(command: str, prog: str) -> Parser:
         metavar="MODEL",
         help="an ONNX or torch.export file, a Hugging Face name or folder, a JSON graph, or a folder of graphs",
     )
-    add(
-        "--data",
-        type=Path,
-        metavar="SAMPLES",
-        help="to calibrate on: npz, npy, CSV, TSV, JSON Lines, text, a folder, or file.py:function",
-    )
+    add("--data", type=Path, metavar="SAMPLES", help=f"to calibrate on: {SAMPLE_FORMATS}")
     add("--val", type=Path, metavar="SAMPLES", help="to choose between plans (default: a quarter of --data)")
     add("--test", type=Path, metavar="SAMPLES", help="to report on, once, at the end")
-    add("--metric", type=_metric, metavar="NAME", help=f"{', '.join(METRICS)} or file.py:function (recognised)")
+    add_metric_flag(add)
     add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
 
     add = parser.add_argument_group("budgets", "With none: --max-drop 1, or --max-size 0.25 without data.").add_argument
-    for cost, flag in FLAGS.items():
-        add(
-            flag,
-            dest=cost,
-            metavar="LIMIT",
-            help=f"a fraction of the original's, such as 0.25, or such as {EXAMPLES[cost]}",
-        )
-    add(
-        "--max-drop",
-        type=ranged(float, 0, 100),
-        metavar="POINTS",
-        help="accuracy points; without labels, the per cent of top-1 answers changed, or the metric's own unit",
-    )
+    add_budget_flags(add)
     add("--minimize", choices=MINIMIZED, help="what --max-drop alone lowers (default: both)")
-    add("--threads", type=ranged(int, 1, 1024), default=1, metavar="N", help="threads that latency is timed on (1)")
 
+    add_deployment_flags(parser.add_argument_group("where the model will run").add_argument)
     _add_technique_flags(parser.add_argument_group("techniques").add_argument)
 
     add = parser.add_argument_group("run").add_argument
@@ -139,12 +129,6 @@ def _add_technique_flags(add: Callable[..., object]) -> None:
     )
 
 
-def _metric(text: str) -> str:
-    if not is_plugin(text) and text.lower() not in METRICS:
-        raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(METRICS)}, nor file.py:function")
-    return text if is_plugin(text) else text.lower()
-
-
 def _cache_size(text: str) -> float:
     with suppress(InputError):
         if not (size := parse_budget("bytes", text)).relative:
@@ -188,6 +172,8 @@ def _refuse_idle_flags(request: Request) -> None:
         raise InputError(f"{next(filter(pruning.get, pruning))} needs pruning among --techniques. Add it there.")
     if request.budgets and request.minimize != Request.minimize and not request.pareto:
         raise InputError("--minimize goes with --max-drop alone: within other budgets, the loss is minimised. Drop it.")
+    if request.deployment.latency_table and request.threads > 1:
+        raise InputError("--latency-table has its own number of threads. Give --threads to time_probes.py instead.")
     if request.prune_range[0] > request.prune_range[1]:
         raise InputError("--prune-range takes the least share first, then the most. Swap them.")
 
@@ -195,7 +181,6 @@ def _refuse_idle_flags(request: Request) -> None:
 def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
     """Without --input, the request's input is the empty path, which the example fills in."""
     given = vars(arguments)
-    budgets = {cost: parse_budget(cost, given[cost]) for cost in FLAGS if given[cost] is not None}
     if not arguments.input and (arguments.data or arguments.val or arguments.test):
         raise InputError("Samples were given but no model. Add --input MODEL.onnx.")
     copied: tuple[str, ...] = ("data", "val", "test", "max_drop", "threads", "ranking", "predictor", "pareto", "plan")
@@ -203,7 +188,8 @@ def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
     request = Request(
         arguments.input or Path(),
         data_options=data_options(arguments),
-        budgets=budgets,
+        budgets=budgets_of(arguments),
+        deployment=deployment_of(arguments),
         minimize=MINIMIZED.get(arguments.minimize, Request.minimize),
         search=search_config(arguments),
         techniques=_techniques(arguments.techniques),

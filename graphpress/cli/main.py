@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphpress import __version__
+from graphpress.cli import deploy_commands
 from graphpress.cli.cache_command import MEANING, cache_command
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
@@ -37,6 +38,13 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
         prog = prog or f"graphpress {command}"
         if command == "cache":
             _show(cache_command(words[1:], prog))
+        elif command == "measure":
+            text, miss = deploy_commands.measure(words[1:], prog)
+            _show(text)
+            if miss:
+                raise BudgetError(miss)
+        elif command == "probes":
+            _show(deploy_commands.probes(words[1:], prog))
         elif command == "tune":
             tune(words[1:], prog)
         elif asks_to_resume(words):
@@ -62,7 +70,7 @@ def _command(words: list[str]) -> str:
     parser = Parser("graphpress", description="Make an ONNX model smaller and faster, with measured quality.")
     parser.add_argument("--version", action="version", version=f"graphpress {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, meaning in (COMMANDS | {"cache": MEANING}).items():
+    for name, meaning in (COMMANDS | deploy_commands.MEANINGS | {"cache": MEANING}).items():
         commands.add_parser(name, help=meaning)
     commands.add_parser("tune", help="Let a person or a language model tune a network through tools.")
     return str(parser.parse_args(words or ["--help"]).command)

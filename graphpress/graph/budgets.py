@@ -22,6 +22,7 @@ UNITS = {
     },
 }
 MAX_FRACTION = 2  # a little over 1 is meaningful ("no slower"); far over it, a unit has been forgotten
+LATENCY_NOISE = 1.03
 AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)")
 
 
@@ -57,6 +58,11 @@ def resolve(budgets: dict[str, Budget], original: Costs) -> Costs:
             f"{FLAGS[missing[0]]} needs {missing[0]!r} in every option of the graph. Add it, or use another budget."
         )
     return {cost: budget.amount * (original[cost] if budget.relative else 1) for cost, budget in budgets.items()}
+
+
+def with_noise(budgets: Costs) -> Costs:
+    """What a measurement may reach."""
+    return {key: limit * (LATENCY_NOISE if key == "latency_ms" else 1) for key, limit in budgets.items()}
 
 
 def cost_text(cost: str, amount: float) -> str:

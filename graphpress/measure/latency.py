@@ -55,6 +55,23 @@ def pooled(times: Mapping[tuple[int, Key], float], twins: list[int]) -> dict[tup
     return {(index, key): float(np.median(groups[twins[index], key])) for index, key in times}
 
 
+def edge_values(flow: Flow, facts: Facts) -> dict[tuple[int, int], int]:
+    """How many values each edge converts if its ends differ."""
+    return {edge: sum(math.prod(facts.shapes[name]) for name in names) for edge, names in flow.edges.items()}
+
+
+def alternating(layers: list[Layer], sizes: dict[tuple[int, int], int]) -> tuple[set[int], int]:
+    """Every other convolution, and the number of values converted if only these run in int8."""
+
+    def crossing(int8: set[int]) -> int:
+        return sum(size for (a, b), size in sizes.items() if (a in int8) != (b in int8))
+
+    int8 = set([index for index, layer in enumerate(layers) if layer.kind == "conv"][::2])
+    if any(sizes.values()) and not crossing(int8):
+        int8 = {max(sizes, key=sizes.__getitem__)[0]}
+    return int8, crossing(int8)
+
+
 @dataclass
 class Latencies:
     by_kernel: dict[tuple[int, str], float] = field(default_factory=dict)  # ms, per layer and kernel
@@ -103,14 +120,11 @@ class LatencyProfiler:
 
     def _time_conversions(self, facts: Facts) -> None:
         """Every other convolution runs in int8; the extra time is spread over the tensors converted."""
-        layers, edges, found = self._builder.layers, self._builder.flow.edges, self.latencies
-        int8 = set([index for index, layer in enumerate(layers) if layer.kind == "conv"][::2])
-        sizes = {edge: sum(math.prod(facts.shapes[name]) for name in names) for edge, names in edges.items()}
-        if not any(sizes.values()):
+        layers, found = self._builder.layers, self.latencies
+        sizes = edge_values(self._builder.flow, facts)
+        int8, crossing = alternating(layers, sizes)
+        if not crossing:
             return
-        if not any(size for (a, b), size in sizes.items() if (a in int8) != (b in int8)):
-            int8 = {max(sizes, key=sizes.__getitem__)[0]}
-        crossing = sum(size for (a, b), size in sizes.items() if (a in int8) != (b in int8))
         model, _ = self._trace(dict.fromkeys(int8, TIMED[0]))
         kernels = [kernel_of(layer, TIMED[0]) if index in int8 else "float" for index, layer in enumerate(layers)]
         own_ms = found.fixed_ms + sum(found.by_kernel[key] for key in enumerate(kernels))
@@ -131,7 +145,7 @@ def _trace(
     """The model, the median time of each layer's nodes in it, and that of all conversions."""
     tagged = Tagged(builder.draft(settings))
     runs = int(np.clip(400 * seconds / stopwatch.original_ms, MIN_RUNS, MAX_RUNS))
-    traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.threads)[WARM_UP:]
+    traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.runtime)[WARM_UP:]
     converting_ms = float(np.median([sum(k.ms for k in trace if k.op in CONVERTING_OPS) for trace in traces]))
     sums = [tagged.sums(trace, lambda kernel: kernel.ms) for trace in traces]
     owners = [None, *range(len(builder.layers))]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 from graphpress.measure.attribution import Tagged
 from graphpress.measure.runtime import Kernel, trace_kernels
-from graphpress.techniques.build import Draft
 from graphpress.util.arrays import Feed
+
+if TYPE_CHECKING:
+    from graphpress.techniques.build import Draft
 
 UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "Attention", "MultiHeadAttention")
 

@@ -16,6 +16,7 @@ from graphpress.errors import InputError, first_line
 from graphpress.util.arrays import Feed
 
 Session: TypeAlias = ort.InferenceSession
+CPU = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -29,34 +30,58 @@ class Kernel:
     outputs: list[list[int]]
 
 
-def _options(threads: int) -> ort.SessionOptions:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    # Sessions take turns here; the idle threads of one must not spin while another is timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options
+@dataclass(frozen=True)
+class Runtime:
+    """How the user's deployment runs a model."""
+
+    threads: int = 1
+    provider: str = CPU
+
+    def options(self) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = self.threads, 4
+        # Sessions take turns here; the idle threads of one must not spin while another is timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        return options
+
+    def open(self, model: bytes, options: ort.SessionOptions | None = None) -> Session:
+        session = ort.InferenceSession(model, options or self.options(), providers=[self.provider])
+        if self.provider not in session.get_providers():  # ONNX Runtime would go on, on the CPU
+            raise InputError(f"--provider {self.provider} does not start here. Check its libraries and its driver.")
+        return session
 
 
-def _open(model: bytes, options: ort.SessionOptions) -> Session:
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+PLAIN = Runtime()
 
 
-def open_session(model: bytes, threads: int = 1, lean: bool = False) -> Session:
+def find_provider(name: str | None) -> str:
+    """By its full name, or as in `cuda`."""
+    known = {full.lower().removesuffix("executionprovider"): str(full) for full in ort.get_available_providers()}
+    if found := known.get((name or CPU).lower().removesuffix("executionprovider")):
+        return found
+    raise InputError(
+        f"--provider {name} is not in this build of onnxruntime, which has {', '.join(known)}. Install one that has it."
+    )
+
+
+def open_session(model: bytes, lean: bool = False) -> Session:
     """A `lean` session gives memory back at once; one with an arena keeps the most that its outputs ever held."""
-    options = _options(threads)
+    options = PLAIN.options()
     options.enable_cpu_mem_arena = not lean
-    return _open(model, options)
+    return PLAIN.open(model, options)
 
 
-def trace_kernels(model: bytes, feed: Feed, runs: int, threads: int = 1, optimise: bool = True) -> list[list[Kernel]]:
+def trace_kernels(
+    model: bytes, feed: Feed, runs: int, runtime: Runtime = PLAIN, optimise: bool = True
+) -> list[list[Kernel]]:
     """For each run, the kernels in the order in which they ended, as ONNX Runtime's profiler saw them."""
     with tempfile.TemporaryDirectory() as folder:
-        options = _options(threads)
+        options = runtime.options()
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder) / "trace")
         if not optimise:  # the graph runs as written, and the weights' shapes stay in the trace
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
-        session = _open(model, options)
+        session = runtime.open(model, options)
         for _ in range(runs):
             session.run(None, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes())

@@ -6,15 +6,15 @@ import time
 
 import numpy as np
 
-from graphpress.measure.runtime import Session, open_session
+from graphpress.measure.runtime import PLAIN, Runtime, Session
 from graphpress.util.arrays import Feed
 
 MIN_PAIRS, MAX_PAIRS = 5, 300
 
 
 class Stopwatch:
-    def __init__(self, original: Session, feed: Feed, threads: int) -> None:
-        self.feed, self.threads = feed, threads
+    def __init__(self, original: Session, feed: Feed, runtime: Runtime = PLAIN) -> None:
+        self.feed, self.runtime = feed, runtime
         self._original = original
         start, times = time.monotonic(), list[float]()
         while len(times) < MIN_PAIRS or (len(times) < MAX_PAIRS and time.monotonic() - start < 0.5):
@@ -29,7 +29,7 @@ class Stopwatch:
 
     def latency_ms(self, model: bytes, seconds: float) -> float:
         """The median ratio to the original's time, multiplied by `original_ms`."""
-        session, ratios = open_session(model, self.threads), list[float]()
+        session, ratios = self.runtime.open(model), list[float]()
         start = time.monotonic()
         while len(ratios) < MIN_PAIRS or (len(ratios) < MAX_PAIRS and time.monotonic() - start < seconds):
             ratios.append(self._time_ms(session) / self._time_ms(self._original))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from graphpress.util.arrays import Array
 
 Z95 = 1.96
+DEAD = "its answers are hardly nearer to the original's than a constant answer is"
 
 
 @dataclass(frozen=True)

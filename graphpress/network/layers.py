@@ -82,6 +82,11 @@ def find_layers(network: Network, min_weights: int = MIN_WEIGHTS) -> tuple[list[
     return _with_unique_ids(layers), skipped
 
 
+def weight_shapes(network: Network, layers: list[Layer]) -> dict[str, str]:
+    """By id, as stored files give them to tell one architecture from another."""
+    return {x.id: "x".join(map(str, x.channels_first(network.constants[x.weight].shape))) for x in layers}
+
+
 def _is_weight(node: onnx.NodeProto, name: str) -> bool:
     slots = WEIGHT_SLOTS.get(node.op_type, ()) if is_op(node, node.op_type) else ()
     return any(node.input[slot] == name for slot in slots)

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphpress.data.samples import Samples
+from graphpress.deploy.sizes import encoded_bytes
 from graphpress.graph.graph import Costs
+from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.macs import count_macs
-from graphpress.measure.runtime import open_session
 from graphpress.metrics.quality import Quality
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.rebuild import rebuild
@@ -63,9 +64,18 @@ class Bench:
         stopwatch, seconds = self.work.stopwatch, patience * min(TIMING_SECONDS, 0.02 * self._progress.clock.left_s)
         return stopwatch.original_ms if model == self.work.original else stopwatch.latency_ms(model, seconds)
 
+    def _costs(self, plan: Array, model: bytes) -> Costs:
+        """All are measured, but for the latency on another device."""
+        work, macs = self.work, count_macs(model, self.work.stopwatch.feed)
+        if model == work.original:
+            size = len(model) if work.deployment.size_as == "file" else work.size_bytes
+            return self.profile.graph.original | {"bytes": size, "macs": macs}
+        ms = Tables(self.profile.graph).totals(plan)[COLUMNS["latency_ms"]] if work.table else self.latency_ms(model)
+        return {"bytes": encoded_bytes(model, work.deployment.size_as), "latency_ms": float(ms), "macs": macs}
+
     def validate(self, model: bytes, label: str) -> Quality:
         work = self.work
-        answers = work.validation.answers(open_session(model), self._progress, "measure", label)
+        answers = work.validation.answers(work.open(model), self._progress, "measure", label)
         return work.judge.quality(work.validation_answers, answers, work.validation.samples.truth)
 
     def loss(self, plan: Array) -> float:
@@ -81,8 +91,7 @@ class Bench:
         def measured() -> Measurement:
             model = self.build(plan)
             with self._progress.clock.stage("measure"):
-                costs: Costs = {"bytes": len(model), "latency_ms": self.latency_ms(model)}
-                costs["macs"] = count_macs(model, self.work.stopwatch.feed)
+                costs = self._costs(plan, model)
             return Measurement(costs, self.validate(model, label) if self.work.has_data else None)
 
         if (key := plan.tobytes()) not in self.measured:
@@ -91,5 +100,7 @@ class Bench:
         return self.measured[key][1]
 
     def timed_again(self, model: bytes, measurement: Measurement) -> Measurement:
+        if self.work.table:
+            return measurement
         ms = self.checkpoints.leaf("check", lambda: self.latency_ms(model, patience=2), model)
         return replace(measurement, costs=measurement.costs | {"latency_ms": ms})

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphpress.deploy.needs import needs_of
 from graphpress.errors import BudgetError, InputError
-from graphpress.graph.budgets import miss_text, resolve
+from graphpress.graph.budgets import miss_text, resolve, with_noise
 from graphpress.graph.graph import Costs
 from graphpress.graph.json_form import graph_text
+from graphpress.metrics.quality import DEAD
 from graphpress.network.layers import Skipped
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.front import play_front
@@ -24,17 +26,18 @@ from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.searches import Searches
 from graphpress.pipeline.testing import Tester
 from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Outcome, Trial, overshoot
-from graphpress.pipeline.within_budgets import play_within_budgets, rank, with_noise
+from graphpress.pipeline.within_budgets import play_within_budgets, rank
 from graphpress.pipeline.within_drop import accepted_trials, joint_cost, play_within_drop
-from graphpress.pipeline.workload import load_workload
+from graphpress.pipeline.workload import Workload, load_workload
+from graphpress.sources.hub_files import MODEL_NAMES
 from graphpress.store.memo import Memo
 from graphpress.store.shelf import cache_folder
+from graphpress.util import provenance
 from graphpress.util.progress import Progress
-from graphpress.util.run_folder import FRONT, RunFolder
+from graphpress.util.run_folder import FRONT, HUB, RunFolder
 
 DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
-DEAD = "its answers are hardly nearer to the original's than a constant answer is"
 LAST_CHECKS = 3
 
 
@@ -51,7 +54,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     )
     work = load_workload(request, cache, progress)
     if request.plan:
-        check_architecture(request, work.network, work.layers)
+        check_architecture(request, work.weight_shapes)
     elif not request.budgets and request.max_drop is None:
         request = (
             replace(request, max_drop=DEFAULT_DROP) if work.has_data else replace(request, budgets=DEFAULT_BUDGETS)
@@ -73,14 +76,24 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
             outcome = _search_and_write(request, rounds, folder, progress)
     if isinstance(rounds.predictor, OutputSum):
         folder.write("p1.npz", rounds.predictor.file_bytes())
-    if outcome.best.costs["latency_ms"] > 1.05 * outcome.original["latency_ms"]:
-        progress.warn("The result is slower than the original on this machine. --max-latency 1 forbids that.")
+    _warn_of_latency(work, outcome, progress)
     notes = {layer.id: layer.note for layer in work.layers if layer.note}
     pruning = "pruning" in profile.graph.provenance["techniques"]
     frozen = [
         Skipped(w.id, 0, f"not pruned: {w.frozen}") for w in (work.coupling.widths if pruning else ()) if w.frozen
     ]
+    device = {"name": work.table.device, "threads": work.table.threads} if work.table else None
+    shapes = {name: x.shape for name, x in work.stopwatch.feed.items()}
+    outcome = replace(outcome, device=device, timed_shapes=None if device else shapes)
     return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes, uncompressed=profile.uncompressed)
+
+
+def _warn_of_latency(work: Workload, outcome: Outcome, progress: Progress) -> None:
+    if (ratio := outcome.best.costs["latency_ms"] / outcome.original["latency_ms"]) > 1:
+        place = f"as predicted for {work.table.device}" if work.table else "on this machine"
+        progress.warn(f"The result is {ratio - 1:.1%} slower than the original, {place}. --max-latency limits that.")
+    if (target := work.deployment.target) not in (None, provenance.architecture()) and not work.table:
+        progress.warn(f"Latency is that of this machine, not of {target}. --latency-table brings a device's own times.")
 
 
 def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progress: Progress) -> Outcome:
@@ -98,12 +111,15 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     outcome = Outcome(
         best, ranking, original, budgets, request.max_drop, _miss(best, budgets, request.max_drop, original)
     )
-    outcome = replace(outcome, plan=plan_document(request, best, request.budgets, request.max_drop))
+    plan = plan_document(request, best, request.budgets, request.max_drop)
+    outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=len(model))
     if outcome.miss:
         kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
         untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]
         remedies = ", or add --techniques all" * untried + (f", or take {kept}" if kept else "")
         return replace(outcome, miss=f"{outcome.miss}{remedies}.")
+    for name, content in (work.hub_files and work.hub_files | dict.fromkeys(MODEL_NAMES, model)).items():
+        folder.write(f"{HUB}/{name}", content)
     folder.write("model.onnx", model)
     rounds.reserve_s = closing_s
     front, test = [], None

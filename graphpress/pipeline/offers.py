@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from graphpress.deploy.options import Deployment
+from graphpress.deploy.targets import objection
 from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile
@@ -50,7 +52,7 @@ class Offers:
         pinned = {pin.approximation.technique for pin in self.layers.values() if pin.approximation}
         return technique in self.techniques | pinned or (technique == "pruning" and bool(self.widths))
 
-    def apply(self, profile: Profile) -> Profile:
+    def apply(self, profile: Profile, deployment: Deployment) -> Profile:
         menus = []
         for index, (node, meanings) in enumerate(zip(profile.graph.nodes, profile.meanings, strict=True)):
             menus.append(
@@ -60,6 +62,12 @@ class Offers:
                 raise InputError(
                     f"{node.id!r} cannot take the setting that it is pinned to. Choose from its options in graph.json."
                 )
+            if isinstance(meanings[0].choice, Setting):
+                layer = profile.builder.layers[index]
+                reasons = {n: objection(deployment, layer, meanings[n].setting) for n in menus[-1]}
+                if all(reasons.values()):
+                    raise InputError(f"{node.id!r} cannot take its setting: {reasons[menus[-1][0]]}. Give it another.")
+                menus[-1] = [n for n, reason in reasons.items() if not reason]
         untouched = {index for index, pin in self.layers.items() if pin.untouched}
         uncompressed = {node.id: node.options[0].costs for node in profile.graph.nodes}
         return replace(profile.restricted(menus), untouched=untouched, uncompressed=uncompressed)

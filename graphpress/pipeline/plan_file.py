@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
 
+from graphpress.deploy.options import ENCODINGS, MAX_BATCH, TARGETS, Deployment
 from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget, budget_text, parse_budget
 from graphpress.graph.graph import COSTS, WIDTH
@@ -13,12 +15,19 @@ from graphpress.pipeline.request import RANKINGS, Pin, Request
 from graphpress.pipeline.trial import Trial
 from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
 
-if TYPE_CHECKING:
-    from graphpress.network.layers import Layer
-    from graphpress.network.network import Network
-
 FORMAT_VERSION = 1
-FIELDS = ("format_version", "seed", "threads", "ranking", "keep", "budgets", "max_drop", "settings", "weights")
+FIELDS = (
+    "format_version",
+    "seed",
+    "threads",
+    "ranking",
+    "keep",
+    "budgets",
+    "max_drop",
+    "settings",
+    "weights",
+    "deployment",
+)
 MAX_BYTES, MAX_SETTINGS, MAX_SEED, MAX_THREADS = 20_000_000, 20_000, 2**32 - 1, 1024
 STRAY_BUDGET = re.compile(r"(max.?)?(size|bytes|latency(.ms)?|macs)", re.IGNORECASE)
 
@@ -33,6 +42,7 @@ def plan_document(request: Request, trial: Trial, budgets: dict[str, Budget], ma
         "keep": [pin.pattern for pin in request.pins if pin.setting is None],
         "budgets": {cost: budget_text(cost, budget) for cost, budget in budgets.items()},
         "max_drop": max_drop,
+        "deployment": deployment_document(request.deployment),
         "settings": trial.settings,
         "weights": {
             node.id: "x".join(map(str, node.shape)) for node in trial.graph.nodes if node.op != WIDTH and node.shape
@@ -56,6 +66,7 @@ def replaying(request: Request) -> Request:
             request,
             techniques=frozenset({"precision"}),
             ranking=ranking,
+            deployment=_deployment(plan, request.deployment),
             pins=(*_pins(plan), *request.pins),
             budgets=_budgets(plan) | request.budgets,
             max_drop=max_drop if request.max_drop is None else request.max_drop,
@@ -65,6 +76,36 @@ def replaying(request: Request) -> Request:
     except InputError as error:
         cause = str(error).rstrip(".")
         raise InputError(f"{request.plan} is not a usable plan: {cause}. See docs/formats.md.") from None
+
+
+def deployment_document(deployment: Deployment) -> dict[str, Any]:
+    given = {name: getattr(deployment, name) for name in deployment.given()}
+    return given | ({"latency_table": deployment.latency_table.as_posix()} if deployment.latency_table else {})
+
+
+def _deployment(plan: dict[str, Any], flags: Deployment) -> Deployment:
+    stored = fields_of(plan.get("deployment", {}), tuple(item.name for item in fields(Deployment)), "'deployment'")
+
+    def text(name: str, among: tuple[str, ...] = ()) -> str | None:
+        word = expect(stored[name], str, repr(name)).strip() if name in stored else None
+        if word is not None and among and word.lower() not in among:
+            raise InputError(f"{name!r} must be one of {', '.join(among)}")
+        return word.lower() if word and among else word
+
+    deployment = Deployment(
+        target=text("target", TARGETS),
+        latency_table=Path(table) if (table := text("latency_table")) else None,
+        no_pack=expect(stored.get("no_pack", False), bool, "'no_pack'"),
+        size_as=text("size_as", ENCODINGS) or ENCODINGS[0],
+        batch_size=whole_number(stored.get("batch_size", 0), "'batch_size'", MAX_BATCH) or None,
+        shape=tuple(expect(x, str, "each of 'shape'") for x in expect(stored.get("shape", []), list, "'shape'")),
+        provider=text("provider"),
+        batch_invariant=expect(stored.get("batch_invariant", False), bool, "'batch_invariant'"),
+    )
+    deployment = replace(deployment, **{name: getattr(flags, name) for name in flags.given()})
+    if deployment.latency_table and not deployment.latency_table.is_file():
+        raise InputError(f"its latency is that of {deployment.latency_table}, which is missing. Give --latency-table")
+    return deployment
 
 
 def _budgets(plan: dict[str, Any]) -> dict[str, Budget]:
@@ -89,12 +130,11 @@ def _pins(plan: dict[str, Any]) -> list[Pin]:
     return pins
 
 
-def check_architecture(request: Request, network: Network, layers: list[Layer]) -> None:
+def check_architecture(request: Request, shapes: dict[str, str]) -> None:
     planned = {pin.pattern: pin.shape for pin in request.pins if pin.literal}
-    for layer in layers:
-        shape = "x".join(map(str, layer.channels_first(network.constants[layer.weight].shape)))
-        if planned.get(layer.id) not in ("", shape):
-            fault = f"is {shape} here and {planned[layer.id]} there" if layer.id in planned else "has no setting in it"
+    for name, shape in shapes.items():
+        if planned.get(name) not in ("", shape):
+            fault = f"is {shape} here and {planned[name]} there" if name in planned else "has no setting in it"
             raise InputError(
-                f"{request.plan} is for another architecture: layer {layer.id!r} {fault}. Search for a new plan."
+                f"{request.plan} is for another architecture: layer {name!r} {fault}. Search for a new plan."
             )

@@ -145,7 +145,7 @@ def _measure_costs(
     with progress.stage("latency", len(slots), "models", "approximations' costs") as bar:
         for slot in counted(slots, bar):
             items = {index: item for index, item in zip(wanted, slot, strict=True) if item}
-            mockup = Mockup(work, profile.builder, work.network, items)
+            mockup = Mockup(work, profile.builder.grids, work.network, items)
             menus = {index: _settings(work, offers, index, item) for index, item in items.items()}
             by_kernel: dict[Setting, dict[int, float]] = {}
             for precision in dict.fromkeys(setting.precision for menu in menus.values() for setting in menu):

@@ -11,7 +11,6 @@ from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
 from graphpress.measure.macs import UNCOUNTED_OPS, count_macs, macs_by_layer
-from graphpress.measure.runtime import open_session
 from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
 from graphpress.measure.statistics import Statistics, gather_statistics
 from graphpress.network.flow import Flow, trace_flow
@@ -62,9 +61,9 @@ def profile_precision(work: Workload, cache: Memo, progress: Progress) -> tuple[
     variants = cache.step("rounding", lambda: _round(work, statistics, progress))
     builder = Builder(work.network, work.layers, flow, variants, statistics.grids)
     macs, latencies, sizes, fixed_bytes = cache.step("costs", lambda: _costs(work, builder, progress))
-    prober = Prober(work, aside, total_macs, progress)
+    prober = Prober(work, aside, feed_macs := total_macs / work.serving.batch, progress)
     found, prober.scale, probed = cache.step(
-        "sensitivity", lambda: _probe(work, builder, prober, total_macs, progress), work.metric
+        "sensitivity", lambda: _probe(work, builder, prober, feed_macs, progress), work.metric
     )
 
     original = {"bytes": work.size_bytes, "latency_ms": work.stopwatch.original_ms, "macs": total_macs}
@@ -95,7 +94,7 @@ def _gather(work: Workload, flow: Flow, fitting: Samples, progress: Progress) ->
     """The statistics, the model's MACs, and the number of samples seen."""
     macs = count_macs(work.original, work.stopwatch.feed)
     samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS / fitting.real_length)
-    wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS / (macs + 1))))
+    wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS * work.serving.batch / (macs + 1))))
     feeds = progress.clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16))
     some = fitting.split(feeds)[0]
     with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
@@ -108,7 +107,7 @@ def _costs(
 ) -> tuple[dict[int | None, float], latency.Latencies, dict[tuple[int, Setting], int], int]:
     """MACs by layer, latencies, bytes by option, and the bytes that no option changes."""
     with progress.stage("latency", latency.STEPS + 1, "models") as bar:
-        macs, (sizes, fixed_bytes) = macs_by_layer(builder.draft({}), work.stopwatch.feed), _option_bytes(builder)
+        macs, (sizes, fixed_bytes) = macs_by_layer(builder.draft({}), work.stopwatch.feed), option_bytes(builder)
         bar.update()
         profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * progress.clock.left_s))
         latencies = profiler.run(work.facts, bar.update)
@@ -118,7 +117,7 @@ def _costs(
 
 
 def _probe(
-    work: Workload, builder: Builder, prober: Prober, macs: int, progress: Progress
+    work: Workload, builder: Builder, prober: Prober, macs: float, progress: Progress
 ) -> tuple[list[Sensitivity], float, int]:
     """The sensitivities, the scale of the probes' losses, and the number of samples probed."""
     if not work.has_data:  # the loss is then each weight's own relative error
@@ -164,13 +163,13 @@ def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: fl
     samples = work.validation.samples
     wanted = min(len(samples), max(samples.feeds_for(MIN_ANCHOR_SAMPLES), int(ANCHOR_MACS / (macs + 1))))
     split = work.validation.first(progress.clock.affordable(0.02, work.feed_seconds, wanted, samples.feeds_for(16)))
-    answers = split.answers(open_session(builder.build(settings)), progress, "sensitivity", "scale of the losses")
+    answers = split.answers(work.open(builder.build(settings)), progress, "sensitivity", "scale of the losses")
     real = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
     predicted = sum(sum(found[index].losses(builder.variants[index], s)) for index, s in settings.items())
     return real / predicted if real and predicted else 1.0
 
 
-def _option_bytes(builder: Builder) -> tuple[dict[tuple[int, Setting], int], int]:
+def option_bytes(builder: Builder) -> tuple[dict[tuple[int, Setting], int], int]:
     """What each layer adds to the file under each setting, when its neighbours have the same; and the rest."""
     choices = [builder.settings_of(index) for index in range(len(builder.layers))]
     sizes, shared, unowned = dict[tuple[int, Setting], int](), dict[object, int](), 0
@@ -189,7 +188,7 @@ def _provenance(work: Workload, calibration_samples: int, probe_samples: int) ->
         "calibration_samples": calibration_samples,
         "probe_samples": probe_samples,
         "input_shapes": {name: x.shape for name, x in work.stopwatch.feed.items()},
-        "threads": work.stopwatch.threads,
+        "threads": work.stopwatch.runtime.threads,
         "machine": provenance.machine(),
         "versions": provenance.versions(),
     }

@@ -200,7 +200,10 @@ def _latency_shares(
             gone = [ranking.width.units[count:] for ranking, count in zip(rankings, counts, strict=True)]
             cut = {len(nodes) + n: len(units) / len(rankings[n].width.units) for n, units in enumerate(gone)}
             mockup = Mockup(
-                work, profile.builder, pruned(work.network, work.layers, work.coupling, work.coupling.kept(gone)), {}
+                work,
+                profile.builder.grids,
+                pruned(work.network, work.layers, work.coupling, work.coupling.kept(gone)),
+                {},
             )
             for kernel in counted(kernels, bar):
                 settings = {i: timed_setting(layer, kernel) for i, layer in enumerate(work.layers) if kernel.bits < 8}

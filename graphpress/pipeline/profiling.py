@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
+from graphpress.deploy.targets import LAYOUT_BOUND
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
 from graphpress.graph.graph import COSTS, Graph
@@ -16,10 +18,12 @@ from graphpress.pipeline.profile import Meaning, Profile, Ranking
 from graphpress.pipeline.profile_approximations import add_approximations
 from graphpress.pipeline.profile_precision import Findings, profile_precision
 from graphpress.pipeline.profile_pruning import add_widths
+from graphpress.pipeline.repricing import resized, retimed
 from graphpress.pipeline.request import TECHNIQUES, Request
 from graphpress.pipeline.within_budgets import LATENCY_AIM
 from graphpress.pipeline.workload import Workload
 from graphpress.store.memo import Memo
+from graphpress.techniques.storage import Storage
 from graphpress.util.progress import Progress
 
 Extension = Callable[[Workload, Profile, Findings, Offers, Progress], Profile]
@@ -35,12 +39,22 @@ def make_profile(
     original_ms = checkpoints.step("timing", lambda: work.original_ms)
     speed = original_ms / work.stopwatch.original_ms  # of this run's machine against the cached profile's
 
+    def deployed(profile: Profile) -> Profile:
+        graph, storage = profile.graph, Storage(work.deployment.no_pack, work.deployment.size_as)
+        profile = replace(profile, graph=replace(graph, original=graph.original | {"bytes": work.size_bytes}))
+        with progress.clock.stage("sizes") if storage != Storage() else nullcontext():
+            profile = profile if storage == Storage() else resized(profile, storage)
+        if work.table:
+            return retimed(work, profile, findings.latencies, work.table)
+        graph = profile.graph.slowed(speed)
+        return replace(profile, graph=replace(graph, original=graph.original | {"latency_ms": original_ms}))
+
     def joins() -> bool:
-        return _others_join(request, offers, replace(profile, graph=profile.graph.slowed(speed)), progress)
+        return _others_join(request, offers, deployed(profile), progress)
 
     if request.techniques is None and work.has_data and checkpoints.step("techniques", joins):
-        saves_work = offers.timed or "macs" in request.budgets
-        techniques = frozenset(TECHNIQUES) - (set() if saves_work else {"perforation", "sampling"})
+        saves_work = (offers.timed or "macs" in request.budgets) and work.deployment.target in (None, "x86")
+        techniques = frozenset(TECHNIQUES).difference(() if saves_work else LAYOUT_BOUND)
         offers = replace(offers, techniques=techniques, timed=True)  # unasked, no MAC is saved at the price of time
 
     def extended(name: str, add: Extension) -> Profile:
@@ -56,18 +70,18 @@ def make_profile(
     if offers.wants("pruning"):
         profile = extended("widths", add_widths)
     checkpoints.depend_on(cache.lineage)
-    profile, work.stopwatch.original_ms = replace(profile, graph=profile.graph.slowed(speed)), original_ms
+    profile, work.stopwatch.original_ms = deployed(profile), original_ms
     if request.predictor != "p1":
         findings.moments.clear()  # hundreds of megabytes that only further probes would need
     used = [name for name in TECHNIQUES if offers.wants(name)]
     source = {"model": request.input.name, "techniques": used, **profile.graph.provenance}
-    original = profile.graph.original | {"bytes": work.size_bytes, "latency_ms": original_ms}
-    return offers.apply(replace(profile, graph=replace(profile.graph, original=original, provenance=source))), findings
+    return offers.apply(replace(profile, graph=replace(profile.graph, provenance=source)), work.deployment), findings
 
 
 def _others_join(request: Request, offers: Offers, profile: Profile, progress: Progress) -> bool:
     """They make a run several times longer: they join if precision alone fails, or is strained and time allows."""
-    graph = replace(offers, layers={i: p for i, p in offers.layers.items() if not p.approximation}).apply(profile).graph
+    plain = replace(offers, layers={i: p for i, p in offers.layers.items() if not p.approximation})
+    graph = plain.apply(profile, request.deployment).graph
     budgets, tables = resolve(request.budgets, graph.original), Tables(graph)
 
     def fits(margin: float) -> bool:

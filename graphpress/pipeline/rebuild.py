@@ -54,7 +54,8 @@ def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick:
     del fitting
     some = feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
     grids = gather_statistics(done.network, done.layers, done.flow, some, len(some), with_moments=False).grids
-    return done.builder(variants, grids).build({part: settings[i].precision for part, i in enumerate(done.origins)})
+    builder = replace(done.builder(variants, grids), storage=profile.builder.storage)
+    return builder.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 
 class _Fitting:
@@ -72,7 +73,8 @@ class _Fitting:
     def _state_bytes(self, position: int) -> int:
         network, facts = self._work.network, self._work.facts
         made = {name for node in network.nodes[: position + 1] for name in node.output} - facts.static
-        return 1 + sum(4 * math.prod(facts.shapes.get(name, ())) for name in made & live_after(network, position))
+        values = sum(math.prod(facts.shapes.get(name, ())) for name in made & live_after(network, position))
+        return 1 + 4 * values // self._work.serving.batch
 
     def _advance(self, index: int) -> None:
         """The compressed network up to the layer, and the original just past it."""

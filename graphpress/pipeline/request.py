@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphpress.data.options import DataOptions, Given, Held, flag_of
+from graphpress.deploy.options import Deployment
 from graphpress.graph.budgets import Budget
 from graphpress.search.methods import SearchConfig
 
@@ -38,6 +39,7 @@ class Request:
     max_drop: float | None = None
     minimize: tuple[str, ...] = ("bytes", "latency_ms")  # the costs that --max-drop alone lowers
     threads: int = 1
+    deployment: Deployment = field(default_factory=Deployment)
     techniques: frozenset[str] | None = None  # None: precision, and the others where the budgets need them
     pins: tuple[Pin, ...] = ()
     prune_range: tuple[float, float] = (0.0, 0.95)  # the share of a width that may be removed
@@ -60,7 +62,8 @@ class Request:
     @property
     def files(self) -> list[Path]:
         """Those that must be plain files. Models and samples come in many forms, which their readers check."""
-        return [path for path in (self.plan, self.search.ppo.model, self.data_options.classes) if path]
+        paths = self.plan, self.search.ppo.model, self.data_options.classes, self.deployment.latency_table
+        return [path for path in paths if path]
 
     @property
     def paths(self) -> list[Path]:
@@ -79,4 +82,4 @@ class Request:
 
     def flags_that_need_a_model(self) -> list[str]:
         flags = self._changed("data", "threads", "techniques", "plan", "trust_input") + self.flags_that_need_data()
-        return flags + ["--keep or --set"] * bool(self.pins)
+        return flags + list(map(flag_of, self.deployment.given())) + ["--keep or --set"] * bool(self.pins)

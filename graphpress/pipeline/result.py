@@ -42,6 +42,11 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "reward": search.reward,
         "ppo": agent if "ppo" in request.search.methods else None,
         "threads": request.threads,
+        "deployment": plan_file.deployment_document(request.deployment),
+        "device": outcome.device,
+        "timed_shapes": outcome.timed_shapes,
+        "needs": outcome.needs,
+        "file_bytes": outcome.file_bytes,
         "budgets": outcome.budgets,
         "max_drop": outcome.max_drop,
         "miss": outcome.miss or None,
@@ -96,7 +101,7 @@ def _predictor(request: Request, outcome: Outcome) -> dict[str, Any]:
     fresh = {t.plan.tobytes(): t for t in sorted(outcome.trials, key=lambda t: -t.round) if t.measured}.values()
     errors = {
         "loss": [t.predicted_loss / t.loss for t in fresh if t.quality and t.loss and request.predictor != "none"],
-        "latency_ms": [t.predicted_costs["latency_ms"] / t.costs["latency_ms"] for t in fresh],
+        "latency_ms": [t.predicted_costs["latency_ms"] / t.costs["latency_ms"] for t in fresh if not outcome.device],
     }
     medians = {key: statistics.median(abs(ratio - 1) for ratio in ratios) for key, ratios in errors.items() if ratios}
     return {"name": request.predictor, "plans": len(fresh), "median_relative_error": medians}

@@ -95,7 +95,8 @@ class Rounds:
 
     def measure(self, trial: Trial) -> Trial:
         measured = self.bench.measure(trial.plan, f"measure {trial.method}'s plan")
-        figures = [cost_text(*item) for item in measured.costs.items()]
+        foreseen = {"latency_ms": " (predicted)"} if self.bench.work.table else {}
+        figures = [cost_text(cost, amount) + foreseen.get(cost, "") for cost, amount in measured.costs.items()]
         scalars = {f"measured/{cost}": amount for cost, amount in measured.costs.items()}
         if quality := measured.quality:
             figures.append(f"{quality.loss_name} {quality.loss.value:.4g} on validation")

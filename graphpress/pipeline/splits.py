@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 
 from graphpress.data.context import Context
-from graphpress.data.options import flag_of
+from graphpress.data.options import Given, flag_of
 from graphpress.data.reading import read_samples, splits_in
 from graphpress.data.samples import Samples
+from graphpress.data.stand_ins import stand_ins
 from graphpress.errors import InputError
-from graphpress.measure.answers import Answer, answers_of
-from graphpress.measure.runtime import Session, as_bad_input
+from graphpress.measure.answers import Answer
+from graphpress.measure.runtime import Runtime, Session, as_bad_input
+from graphpress.measure.serving import Serving
+from graphpress.measure.timing import Stopwatch
 from graphpress.pipeline.request import Request
 from graphpress.sources.source import Source
 from graphpress.util.progress import Progress, counted
 
 VALIDATION_SHARE = 0.25  # of --data, where there is no --val
 MAX_CALIBRATION, MAX_CALIBRATION_AND_VALIDATION, MAX_JUDGED = 2560, 4096, 50_000  # samples taken from a split
+MAX_ANSWER_BYTES = 8e8  # of one model's outputs on a split, which are held at once
 
 
 @dataclass(frozen=True)
 class Split:
     name: str  # as the user gave it
     samples: Samples
+    serving: Serving = field(default_factory=Serving)
 
     def answers(self, session: Session, progress: Progress, stage: str, label: str) -> list[Answer]:
         with progress.stage(stage, len(self.samples), "samples", label) as bar, self.blamed():
-            return answers_of(session, counted(self.samples, bar))
+            return self.serving.answers(session, counted(self.samples, bar))
 
     def blamed(self) -> AbstractContextManager[None]:
         return as_bad_input(
@@ -35,10 +40,10 @@ class Split:
         )
 
     def unlabelled(self) -> Split:
-        return Split(self.name, replace(self.samples, labels=None))
+        return replace(self, samples=replace(self.samples, labels=None))
 
     def first(self, feeds: int) -> Split:
-        return Split(self.name, self.samples.split(feeds)[0])
+        return replace(self, samples=self.samples.split(feeds)[0])
 
 
 @dataclass(frozen=True)
@@ -47,21 +52,39 @@ class Splits:
     validation: Split
     test: Split | None
 
+    def served(self, serving: Serving) -> Splits:
+        """Calibration looks at one sample at a time, however the others are scored."""
+        test = self.test and replace(self.test, serving=serving)
+        return replace(self, validation=replace(self.validation, serving=serving), test=test)
+
+    def within_memory(self, feed_bytes: int, progress: Progress) -> Splits:
+        most, test = max(4, int(MAX_ANSWER_BYTES / feed_bytes)), self.test
+        if test and len(test.samples) > most:
+            test = test.first(most)
+            progress.warn(f"The outputs are so large that only {len(test.samples.rows)} test samples are used.")
+        return replace(self, validation=self.validation.first(most), test=test)
+
+
+def read_given(
+    request: Request, source: Source, given: dict[str, tuple[Given, int]], progress: Progress
+) -> dict[str, Split]:
+    """`given` has, by flag, the samples and the most to take of them."""
+    options = request.data_options
+    context = Context(source.inputs, options, source.preprocessing, request.search.seed, progress, source.class_count)
+    found = {flag: Split(str(path), read_samples(path, context, most)) for flag, (path, most) in given.items()}
+    if idle := [name for name in options.given() if name not in context.used]:
+        raise InputError(f"{flag_of(idle[0])} does not apply to samples such as those of {request.data}. Drop it.")
+    return found
+
 
 def read_splits(request: Request, source: Source, progress: Progress) -> Splits:
     assert request.data
-    options = request.data_options
-    context = Context(source.inputs, options, source.preprocessing, request.search.seed, progress, source.class_count)
     given = splits_in(request.data)
     if given["data"] is not request.data:
         progress.note(f"Splits: {', '.join(f'--{flag} {path}' for flag, path in given.items())}.")
     given |= {flag: path for flag, path in (("val", request.val), ("test", request.test)) if path}
     most = {"data": MAX_CALIBRATION if "val" in given else MAX_CALIBRATION_AND_VALIDATION}
-    found = {
-        flag: Split(str(path), read_samples(path, context, most.get(flag, MAX_JUDGED))) for flag, path in given.items()
-    }
-    if idle := [name for name in options.given() if name not in context.used]:
-        raise InputError(f"{flag_of(idle[0])} does not apply to samples such as those of {request.data}. Drop it.")
+    found = read_given(request, source, {flag: (x, most.get(flag, MAX_JUDGED)) for flag, x in given.items()}, progress)
     data = found["data"]
     if "val" in found:
         return Splits(data, found["val"], found.get("test"))
@@ -69,3 +92,19 @@ def read_splits(request: Request, source: Source, progress: Progress) -> Splits:
         raise InputError(f"{data.name} holds too few samples to set some aside. Give a few hundred, or give --val.")
     aside, rest = data.samples.split(max(1, round(VALIDATION_SHARE * len(data.samples))))
     return Splits(Split(data.name, rest), Split(data.name, aside), found.get("test"))
+
+
+def made_up_splits(request: Request, source: Source, session: Session) -> Splits:
+    for samples in stand_ins(source.inputs):
+        with suppress(InputError), as_bad_input("", ""):
+            session.run(None, samples.first)
+            return Splits(split := Split("made-up samples", samples), split, None)
+    raise InputError(
+        f"{request.input} does not run on made-up inputs, so it cannot be timed. Give samples with --data."
+    )
+
+
+def stopwatch_for(session: Session, split: Split, serving: Serving, runtime: Runtime) -> Stopwatch:
+    asked = as_bad_input("The model fails at the batch size or shape that was asked for", "Change that flag.")
+    with split.blamed() if serving == Serving() else asked:
+        return Stopwatch(session, serving.timed_feed(split.samples), runtime)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
-from graphpress.measure.runtime import open_session
 from graphpress.metrics.quality import Quality
 from graphpress.pipeline.workload import MIN_SAMPLES, Workload
 from graphpress.store.memo import Memo
@@ -33,7 +32,7 @@ class Tester:
         assert split
 
         def answers() -> list[Answer]:
-            return split.answers(open_session(model) if model else self._work.session, self._progress, "test", label)
+            return split.answers(self._work.open(model) if model else self._work.session, self._progress, "test", label)
 
         return self._checkpoints.leaf("test", answers, split.samples.identity, model)
 

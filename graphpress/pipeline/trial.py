@@ -99,3 +99,7 @@ class Outcome:
     skipped: list[Skipped] = field(default_factory=list)
     uncompressed: dict[str, Costs] = field(default_factory=dict)  # by node id, where that is not its first option
     layer_notes: dict[str, str] = field(default_factory=dict)  # why a layer cannot compute in int8
+    file_bytes: int | None = None
+    needs: dict[str, Any] | None = None  # of a runtime
+    device: dict[str, Any] | None = None  # for which latency is predicted
+    timed_shapes: dict[str, tuple[int, ...]] | None = None

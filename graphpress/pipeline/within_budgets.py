@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from graphpress.envs.compression import CompressionEnv, NoPlanFits
+from graphpress.graph.budgets import with_noise
 from graphpress.graph.graph import WIDTH, Costs
 from graphpress.graph.tables import Tables
 from graphpress.pipeline.rounds import Rounds
@@ -13,15 +14,10 @@ from graphpress.pipeline.trial import Trial, overshoot
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
 LATENCY_AIM = 0.965  # the search aims under a latency budget, and the last check allows for noise above it
-LATENCY_NOISE = 1.03
-REFITTED_SIZE_AIM = 0.997  # a refit may add or drop a layer's input gains, and a miss would cost a slow build
+INEXACT_SIZE_AIM = 0.997  # a refit may add a layer's input gains, and downloads are predicted from samples
 FIRST_REFITTED_AIM = 0.97  # pruned latencies are interpolated, and there may be time for only one build
 MARGINS, CHEAP = (0.97, 0.94, 0.91, 0.88), 0.15  # lower aims, taken while the loss rises by at most this share
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
-
-
-def with_noise(budgets: Costs) -> Costs:
-    return {key: limit * (LATENCY_NOISE if key == "latency_ms" else 1) for key, limit in budgets.items()}
 
 
 def rank(trials: list[Trial], budgets: Costs, max_drop: float | None) -> list[Trial]:
@@ -53,8 +49,8 @@ def _with_cheap_margin(tables: Tables, aims: Costs) -> Costs:
 def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
-    if refits and "bytes" in aims:
-        aims["bytes"] *= REFITTED_SIZE_AIM
+    if "bytes" in aims and (refits or rounds.bench.work.deployment.size_as != "file"):
+        aims["bytes"] *= INEXACT_SIZE_AIM
     learns = rounds.predictor != "none" and rounds.bench.work.has_data  # whether a measurement corrects the losses
     while rounds.played < MAX_ROUNDS and rounds.time_for_another:
         known = len(rounds.bench.measured)
@@ -68,9 +64,7 @@ def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
             return
         if least <= 1 and (rounds.played >= (ROUNDS if learns else 1) or len(rounds.bench.measured) == known):
             return
-        for (
-            key,
-            limit,
-        ) in budgets.items():  # the refit takes up most of a miss; this keeps the next from being a near one
+        # The refit takes up most of a miss; this keeps the next from being a near one.
+        for key, limit in budgets.items():
             if min(trial.costs[key] for trial in trials) > limit:
                 aims = aims | {key: aims[key] * (0.99 if key == "latency_ms" else 1 - 2e-4)}

@@ -8,23 +8,30 @@ from functools import cached_property
 
 import numpy as np
 
+from graphpress.data.inputs import inputs_of
 from graphpress.data.stand_ins import stand_ins
+from graphpress.deploy.latency_table import LatencyTable, read_latency_table
+from graphpress.deploy.options import Deployment
+from graphpress.deploy.sizes import encoded_bytes, original_bytes
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
-from graphpress.measure.runtime import Session, as_bad_input, open_session
+from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session
+from graphpress.measure.serving import Serving, make_serving
 from graphpress.measure.timing import Stopwatch
 from graphpress.metrics.choosing import choose_metric
 from graphpress.metrics.metric import Metric
 from graphpress.network.facts import Facts
-from graphpress.network.layers import Layer, Skipped, find_layers
+from graphpress.network.layers import Layer, Skipped, find_layers, weight_shapes
 from graphpress.network.network import Network
+from graphpress.network.onnx_file import OnnxFile
 from graphpress.network.simplify import simplify
 from graphpress.network.widths import Coupling, find_widths
 from graphpress.pipeline.judging import Judge, answer_bytes, appoint_judge
 from graphpress.pipeline.request import Request
-from graphpress.pipeline.splits import Split, Splits, read_splits
+from graphpress.pipeline.splits import Split, Splits, made_up_splits, read_splits, stopwatch_for
+from graphpress.sources.hub_files import hub_files
 from graphpress.sources.opening import open_source
 from graphpress.sources.source import Source
 from graphpress.store.memo import Memo
@@ -33,14 +40,16 @@ from graphpress.util.progress import Progress
 
 VALIDATION_TIME = 0.07  # share of the time limit for the original's answers; every measured plan takes about as long
 MIN_SAMPLES, FEW_SAMPLES = 32, 100
-MAX_ANSWER_BYTES = 8e8  # of one model's outputs on a split, which are held at once
 
 
 @dataclass(frozen=True)
 class Workload:
     original: bytes  # the user's model in one piece
-    size_bytes: int
+    size_bytes: int  # in the encoding that budgets count
     exported: bool  # whether the user gave it in another form
+    hub_files: dict[str, bytes]  # what goes with a Hugging Face model
+    deployment: Deployment
+    table: LatencyTable | None
     session: Session  # of the original
     network: Network
     layers: list[Layer]
@@ -57,6 +66,18 @@ class Workload:
     @property
     def metric(self) -> Metric:
         return self.judge.metric
+
+    @property
+    def serving(self) -> Serving:
+        return self.validation.serving
+
+    @property
+    def weight_shapes(self) -> dict[str, str]:
+        return weight_shapes(self.network, self.layers)
+
+    def open(self, model: bytes) -> Session:
+        """For scoring."""
+        return replace(self.stopwatch.runtime, threads=1).open(model)
 
     @cached_property
     def facts(self) -> Facts:
@@ -75,7 +96,7 @@ class Workload:
     @property
     def feed_seconds(self) -> float:
         """What one more feed adds to a pass of the original over many."""
-        return _feed_seconds(self.original_ms, self.stopwatch.threads)
+        return _feed_seconds(self.original_ms / self.serving.batch, self.stopwatch.runtime.threads)
 
     @cached_property
     def calibration_feed_seconds(self) -> float:
@@ -89,32 +110,40 @@ def _feed_seconds(original_ms: float, threads: int) -> float:
 
 
 def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload:
+    deployment = request.deployment
+    table = read_latency_table(deployment.latency_table) if deployment.latency_table else None
+    scoring = replace(runtime := Runtime(request.threads, find_provider(deployment.provider)), threads=1)
+    encoded_bytes(b"", deployment.size_as)  # a missing extra is named now, not after the profile
     with progress.stage("read", 4, "steps") as bar:
         source = open_source(request.model or request.input, request.trust_input)
         bar.update()
         given = read_splits(request, source, progress) if request.data else None
         bar.update()
-        original, size_bytes, session, network = _read_model(request, source, given)
+        file, original, session = _read_model(request, source, given, scoring)
+        size_bytes, inputs, network = file.size_bytes, inputs_of(file.model), simplify(file.model)
+        del file
         layers, skipped = _compressible(request, network)
+        if table:
+            table.check(weight_shapes(network, layers))
         bar.update()
-        splits = given or _made_up_splits(request, source, session)
+        splits = given or made_up_splits(request, source, session)
         for split in filter(None, (splits.calibration, splits.test, splits.validation)):
             with split.blamed():  # a wrong shape must not wait for the end of the run
                 raw = session.run(None, split.samples.first)
-        with splits.calibration.blamed():
-            timed = session if request.threads == 1 else open_session(original, request.threads)
-            stopwatch = Stopwatch(timed, splits.calibration.samples.typical, request.threads)
+        serving = make_serving(deployment, inputs, splits.calibration.samples.first)
+        timed = session if runtime == scoring else runtime.open(original)
+        stopwatch = stopwatch_for(timed, splits.calibration, serving, runtime)
         bar.update()
-    splits, original_ms = _within_memory(splits, answer_bytes(raw), progress), stopwatch.original_ms
+    splits, original_ms = splits.served(serving).within_memory(answer_bytes(raw), progress), stopwatch.original_ms
 
     def reference() -> tuple[float, list[Answer]]:
-        samples, seconds = splits.validation.samples, _feed_seconds(original_ms, request.threads)
+        samples, seconds = splits.validation.samples, _feed_seconds(original_ms / serving.batch, request.threads)
         feeds = progress.clock.affordable(VALIDATION_TIME, seconds, len(samples), samples.feeds_for(MIN_SAMPLES))
         return original_ms, splits.validation.first(feeds).answers(
             session, progress, "reference", "original on validation"
         )
 
-    cache.depend_on(original, request.threads, splits.calibration.samples.identity, splits.validation.samples.identity)
+    cache.depend_on(original, runtime, serving, splits.calibration.samples.identity, splits.validation.samples.identity)
     stopwatch.original_ms, answers = cache.step("reference", reference)
     splits = replace(splits, validation=splits.validation.first(len(answers)))
     if given:
@@ -127,8 +156,11 @@ def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload
     _check_simplified(network, session, splits.validation, judge.metric, answers[0])
     return Workload(
         original=original,
-        size_bytes=size_bytes,
+        size_bytes=original_bytes(original, size_bytes, deployment.size_as),
         exported=source.exported,
+        hub_files=hub_files(source) if source.hub else {},
+        deployment=deployment,
+        table=table,
         session=session,
         network=network,
         layers=layers,
@@ -144,14 +176,15 @@ def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload
     )
 
 
-def _read_model(request: Request, source: Source, splits: Splits | None) -> tuple[bytes, int, Session, Network]:
+def _read_model(
+    request: Request, source: Source, splits: Splits | None, runtime: Runtime
+) -> tuple[OnnxFile, bytes, Session]:
     if not splits and any(item.dtype is None for item in source.inputs):
         raise InputError("A torch module is exported by running it. Give some samples as its data.")
     file = source.onnx(splits.calibration.samples if splits else next(stand_ins(source.inputs)))
     original = file.model.SerializeToString()
     with as_bad_input(f"ONNX Runtime cannot load {request.input}", "Export the model again, or upgrade onnxruntime."):
-        session = open_session(original)
-    return original, file.size_bytes, session, simplify(file.model)
+        return file, original, runtime.open(original)
 
 
 def _compressible(request: Request, network: Network) -> tuple[list[Layer], list[Skipped]]:
@@ -163,24 +196,6 @@ def _compressible(request: Request, network: Network) -> tuple[list[Layer], list
             "Give a float model that has such layers."
         )
     return layers, skipped
-
-
-def _made_up_splits(request: Request, source: Source, session: Session) -> Splits:
-    for samples in stand_ins(source.inputs):
-        with suppress(InputError), as_bad_input("", ""):
-            session.run(None, samples.first)
-            return Splits(split := Split("made-up samples", samples), split, None)
-    raise InputError(
-        f"{request.input} does not run on made-up inputs, so it cannot be timed. Give samples with --data."
-    )
-
-
-def _within_memory(splits: Splits, feed_bytes: int, progress: Progress) -> Splits:
-    most, test = max(4, int(MAX_ANSWER_BYTES / feed_bytes)), splits.test
-    if test and len(test.samples) > most:
-        test = test.first(most)
-        progress.warn(f"The outputs are so large that only {len(test.samples.rows)} test samples are used.")
-    return replace(splits, validation=splits.validation.first(most), test=test)
 
 
 def _unpadded(split: Split, session: Session, metric: Metric) -> Split:

@@ -20,7 +20,9 @@ from graphpress.report.sections import (
     capitalised,
     change_text,
     cost_source,
+    costs_source,
     gains_text,
+    needs_text,
     skipped_table,
     summary_table,
     verdict_details,
@@ -32,7 +34,12 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def report_page(result: Result) -> str:
     name, nodes = Path(result["input"]).name, styled_nodes(result)
     parts = {
-        "Before and after": section("summary", "Before and after", "", table(summary_table(result).rows)),
+        "Before and after": section(
+            "summary",
+            "Before and after",
+            needs_text(result) if result["needs"] else "",
+            table(summary_table(result).rows),
+        ),
         "Graph": flow_section(result, nodes),
         "Layers": breakdown_section(result, nodes),
         "Front": front_section(result),
@@ -57,7 +64,7 @@ def report_page(result: Result) -> str:
 
 def _verdict(result: Result, name: str) -> Element:
     limited = result["budgets"] or result["max_drop"] is not None
-    status = "Every budget holds" if result["source"] == "measured" else "Every budget is predicted to hold"
+    status = "Every budget holds" if costs_source(result) == "measured" else "Every budget is predicted to hold"
     return tag(
         "header.miss" if result["miss"] else "header",
         tag("p.subject", "graphpress report on ", tag("b", name)),

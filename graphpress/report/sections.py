@@ -11,6 +11,7 @@ from graphpress.graph.graph import WIDTH
 Result = dict[str, Any]
 BETTER = {"bytes": ("smaller", "larger"), "latency_ms": ("faster", "slower"), "macs": ("fewer", "more")}
 ORIGINS = {"none": "The search changed nothing.", "replay": "Rebuilt from a plan, without a search."}
+UNMEASURED = ["quality", "", "unmeasured", "", "", "no samples were run"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def change_text(cost: str, before: float, after: float) -> str:
 def gains_text(result: Result) -> str:
     keys = [key for key in result["costs"] if key != "macs" or key in result["budgets"]]
     *others, last = [change_text(key, result["original"][key], result["costs"][key]) for key in keys] or ["a plan"]
-    return f"{', '.join(others)}{' and ' * bool(others)}{last} ({result['source']})"
+    return f"{', '.join(others)}{' and ' * bool(others)}{last} ({costs_source(result)})"
 
 
 def verdict_details(result: Result) -> str:
@@ -51,8 +52,27 @@ def verdict_details(result: Result) -> str:
 
 
 def cost_source(result: Result, cost: str) -> str:
-    timed = cost == "latency_ms" and result["source"] == "measured"
-    return f"measured on {counted(result['threads'], 'thread')}" if timed else str(result["source"])
+    deployment, device = result["deployment"], result["device"]
+    if cost == "latency_ms" and device:
+        return f"predicted for {device['name']}, on {counted(device['threads'], 'thread')}"
+    if cost == "latency_ms" and result["source"] == "measured":
+        shapes = dict.fromkeys("x".join(map(str, shape)) for shape in result["timed_shapes"].values())
+        provider = f" with {deployment['provider']}" if "provider" in deployment else ""
+        return f"measured on {counted(result['threads'], 'thread')}{provider}, at {' and '.join(list(shapes)[:2])}"
+    if cost == "bytes" and "size_as" in deployment:
+        return f"measured under {deployment['size_as']}; the file has {cost_text(cost, result['file_bytes'])}"
+    return str(result["source"])
+
+
+def costs_source(result: Result) -> str:
+    device = result["device"]
+    return f"measured, but latency predicted for {device['name']}" if device else str(result["source"])
+
+
+def needs_text(result: Result) -> str:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in result["needs"]["opsets"].items())
+    level = result["needs"]["optimisation"]
+    return f"The file needs opset {opsets.removeprefix('ai.onnx ')} and, for its speed, graph optimisation level {level!r}."
 
 
 def loss_source(result: Result) -> str:
@@ -97,7 +117,7 @@ def front_table(result: Result) -> Table:
         drop = "-" if measured["drop"] is None else f"{measured['drop']:.2f}"
         on_test = [f"{test['loss']['value']:.3g}", f"{test['drop']['value']:.2f}"] if test else ["-", "-"]
         rows.append([model["file"], *costs, f"{loss_of(model):.3g}", drop, *on_test])
-    measured_part = "measured" if result["validation"] else "costs measured"
+    measured_part = f"{'' if result['validation'] else 'costs '}{costs_source(result)}"
     return Table(f"Models along the front ({measured_part}; the budgets do not bind these)", rows)
 
 
@@ -111,34 +131,47 @@ def methods_table(result: Result) -> Table:
         remark = "misses a budget" if not trial["fits"] else "kept" if method == result["method"] else ""
         figures = [f"{loss_of(trial):.5g}", *(cost_text(key, trial[source][key]) for key in costs)]
         rows.append([method, *figures, str(trial["evaluations"]), f"{trial['seconds']:.1f}", remark])
-    sources = f"costs measured, loss {loss_source(result)}" if source == "measured" else source
+    sources = f"costs {costs_source(result)}, loss {loss_source(result)}" if source == "measured" else source
     return Table(f"Each method's best plan ({sources})", rows)
 
 
-def summary_table(result: Result) -> Table:
-    rows = [
-        ["", "original", "closest plan" if result["miss"] else "result", "change or 95% interval", "budget", "source"]
-    ]
+def _cost_rows(result: Result, before_name: str, after_name: str) -> list[list[str]]:
+    rows = [["", before_name, after_name, "change or 95% interval", "budget", "source"]]
     for key, amount in result["costs"].items():
         before, budget = result["original"][key], result["budgets"].get(key)
         figures = [cost_text(key, before), cost_text(key, amount), change_text(key, before, amount)]
         rows.append([NAMES[key], *figures, "" if budget is None else cost_text(key, budget), cost_source(result, key)])
+    return rows
+
+
+def summary_table(result: Result) -> Table:
+    rows = _cost_rows(result, "original", "closest plan" if result["miss"] else "result")
     if not result["validation"]:
-        rows.append([result["loss_name"], "", f"{result['predicted_loss']:.5g}", "", "", "predicted"])
-        rows.append(["quality", "", "unmeasured", "", "", "no samples were run"])
+        rows += [[result["loss_name"], "", f"{result['predicted_loss']:.5g}", "", "", "predicted"], UNMEASURED]
     for split in ("validation", "test"):
         if quality := result[split]:
-            limit = f"{result['max_drop']:g}" if split == "validation" and result["max_drop"] is not None else ""
+            limit = result["max_drop"] if split == "validation" else None
             rows += _quality_rows(quality, limit, f"measured on {split}, {quality['samples']} samples")
     return Table("Original and result", rows)
 
 
-def _quality_rows(quality: Result, limit: str, source: str) -> list[list[str]]:
+def files_table(result: Result) -> Table:
+    """Of `graphpress measure`."""
+    rows, quality = _cost_rows(result, "first", "second"), result["quality"]
+    rows += (
+        _quality_rows(quality, result["max_drop"], f"measured on {quality['samples']} samples")
+        if quality
+        else [UNMEASURED]
+    )
+    return Table(" and ".join(result["files"]), rows)
+
+
+def _quality_rows(quality: Result, max_drop: float | None, source: str) -> list[list[str]]:
     def row(name: str, before: str, key: str, form: str, budget: str = "") -> list[str]:
         value, low, high = (format(quality[key][part], form) for part in ("value", "low", "high"))
         return [name, before, value, f"{low} to {high}", budget, source]
 
-    rows = []
+    rows, limit = [], "" if max_drop is None else f"{max_drop:g}"
     if quality["accuracy"]:
         rows.append(row("accuracy, %", f"{quality['original_accuracy']['value']:.2f}", "accuracy", ".2f"))
         rows += [row("same top-1 answer, %", "", "agreement", ".2f")] if quality["agreement"] else []

@@ -26,8 +26,17 @@ def summary_text(result: sections.Result) -> str:
     closing = [f"Warning: {warning}" for warning in result["warnings"]]
     if not result["miss"]:
         product = "model.onnx" if result["source"] == "measured" else "plan.json"
+        closing += [sections.needs_text(result)] if result["needs"] else []
         closing += [
             f"{sections.capitalised(sections.gains_text(result))}. {sections.verdict_details(result)}",
             f"Wrote {product} and report.html to {result['folder']} in {result['seconds']['total']:.0f} s.",
         ]
     return printable("\n" + "\n\n".join([*parts, "\n".join(closing)]).rstrip())
+
+
+def files_text(result: sections.Result) -> str:
+    table, warnings = sections.files_table(result), "".join(f"\nWarning: {text}" for text in result["warnings"])
+    verdict = "\nEvery budget holds." * (
+        not result["miss"] and (bool(result["budgets"]) or result["max_drop"] is not None)
+    )
+    return printable(f"{table.title}\n{aligned(table.rows)}\n{warnings}{verdict}".rstrip())

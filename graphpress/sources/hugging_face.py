@@ -19,7 +19,7 @@ from graphpress.errors import GraphpressError, InputError, first_line
 from graphpress.network.onnx_file import OnnxFile, read_onnx
 from graphpress.sources.export import export_module, silenced
 from graphpress.sources.pooling import Pooling, read_pooling
-from graphpress.sources.source import Source
+from graphpress.sources.source import Hub, Source
 from graphpress.sources.torch_models import evaluating
 from graphpress.util.arrays import Feed
 from graphpress.util.extras import import_extra
@@ -143,7 +143,8 @@ def _with_config(source: Source, config: Any, folder: Path | str, trusted: bool)
         own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)
     else:
         own = _image_preprocessing(source.inputs[0].name, folder, trusted, classes)
-    return replace(source, preprocessing=own, class_count=len(classes))
+    hub = Hub(Path(folder) if folder and Path(folder).is_dir() else None, (config,))
+    return replace(source, preprocessing=own, class_count=len(classes), hub=hub)
 
 
 def _tokenizer(folder: Path | str, trusted: bool) -> Any:

@@ -6,20 +6,16 @@ import sys
 import tempfile
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 
-from graphpress.data.context import Preprocessing
-from graphpress.data.inputs import inputs_of
 from graphpress.data.options import Given, Held
-from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import InputError
-from graphpress.network.onnx_file import read_onnx
 from graphpress.sources.hugging_face import hub_source, model_source
+from graphpress.sources.onnx_source import onnx_source, with_neighbours
 from graphpress.sources.source import Source
 from graphpress.sources.torch_models import load_program, module_source, program_source
 
@@ -31,15 +27,7 @@ def open_source(given: Given, trusted: bool) -> Source:
         return hub_source(given.as_posix(), trusted)
     if _is_program(given):
         return program_source(load_program(given, trusted))
-    source = _onnx_source(given)
-    folders = [given.parent, *[given.absolute().parent.parent] * (given.absolute().parent.name == "onnx")]
-    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
-    whole = all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs)
-    return (
-        replace(source, preprocessing=Preprocessing(lambda: load_tokenizer(str(beside))))
-        if beside and whole
-        else source
-    )
+    return with_neighbours(onnx_source(given), given)
 
 
 def _is_program(path: Path) -> bool:
@@ -48,20 +36,13 @@ def _is_program(path: Path) -> bool:
     return False
 
 
-def _onnx_source(path: Path) -> Source:
-    file = read_onnx(path)
-    shapes = [value.type.tensor_type.shape.dim for value in file.model.graph.output]
-    classes = shapes[0][-1].dim_value if len(shapes) == 1 and len(shapes[0]) > 1 else 0
-    return Source(inputs_of(file.model), lambda _: file, exported=False, class_count=2 if classes == 1 else classes)
-
-
 def _object_source(model: Any) -> Source:
     if isinstance(model, onnx.ModelProto | bytes):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model.onnx")).write_bytes(
                 model if isinstance(model, bytes) else model.SerializeToString()
             )
-            return _onnx_source(path)
+            return onnx_source(path)
     if isinstance(model, torch.export.ExportedProgram):
         return program_source(model)
     if "transformers" in sys.modules and isinstance(model, sys.modules["transformers"].PreTrainedModel):

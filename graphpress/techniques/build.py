@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 
@@ -14,6 +14,7 @@ from graphpress.network.network import Network, copy_node, is_op, reads
 from graphpress.techniques import forms
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.settings import BITS, Setting, computes_of
+from graphpress.techniques.storage import Storage
 from graphpress.techniques.variants import Variants
 from graphpress.techniques.writer import Writer, constant_bytes
 
@@ -40,6 +41,7 @@ class Builder:
     flow: Flow
     variants: list[Variants]
     grids: dict[str, Grid]
+    storage: Storage = field(default_factory=Storage)
 
     def settings_of(self, index: int) -> list[Setting]:
         """The layer's choices, the original first."""
@@ -66,7 +68,7 @@ class Builder:
 class _Rewrite:
     def __init__(self, builder: Builder, settings: Settings) -> None:
         self.builder, self.settings = builder, settings
-        self.writer = Writer(builder.network.names())
+        self.writer = Writer(builder.network.names(), builder.storage.is_plain)
         layers = builder.layers
         self.changed = {layers[index].weight: index for index in settings}
         self.biases = {bias.position: index for index in settings if (bias := layers[index].bias)}

@@ -61,6 +61,8 @@ def write_levels(writer: Writer, packed: Packed, unsigned: bool = False) -> str:
     """The weight's levels as an int8 tensor or, for 8 bits where `unsigned` asks, as uint8 with 128 for zero."""
     if packed.bits == 8:
         return writer.constant(packed.planes[0] if unsigned else (packed.planes[0] ^ np.uint8(128)).view(np.int8))
+    if writer.is_plain(packed):
+        return writer.constant(unpack(packed))
     widths, size = _plane_widths(packed.bits), math.prod(packed.shape)
     codes, offset = "", 0
     for width, plane in zip(widths, packed.planes, strict=True):

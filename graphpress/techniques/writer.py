@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from graphpress.util.arrays import Array
 
 
 class Writer:
-    def __init__(self, taken: Iterable[str]) -> None:
+    def __init__(self, taken: Iterable[str], is_plain: Callable[[Any], bool] = lambda _: False) -> None:
+        self.is_plain = is_plain  # whether a weight is stored unpacked
         self.nodes: list[onnx.NodeProto] = []
         self.owners: list[int | None] = []
         self.constants: dict[str, Array] = {}

@@ -12,7 +12,12 @@ from typing import Any, TypeVar
 from graphpress.errors import InputError, first_line
 
 Kind = TypeVar("Kind")
-KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string in double quotes"}
+KIND_NAMES: dict[type, str] = {
+    dict: "an object",
+    list: "a list",
+    str: "a string in double quotes",
+    bool: "true or false",
+}
 MAX_DEPTH, MAX_FIELDS = 32, 100  # the second is for objects with fixed fields, not for those that map names
 # What the text looks like where the parser gave up, and what to do about it.
 SLIPS = {

@@ -36,6 +36,11 @@ def commit() -> str | None:
     return None
 
 
+def architecture() -> str:
+    """As --target names it."""
+    return "arm" if platform.machine().lower().startswith(("arm", "aarch")) else "x86"
+
+
 def machine() -> dict[str, object]:
     described: dict[str, object] = {"system": platform.system(), "architecture": platform.machine(), "cores": cores()}
     described["processor"] = platform.processor()

@@ -14,7 +14,7 @@ from graphpress.errors import BudgetError, GraphpressError, InputError
 from graphpress.util.clock import Clock
 from graphpress.util.whole_file import whole_file
 
-EVENTS, EPISODES, FRONT = "tensorboard", "episodes.csv", "pareto"
+EVENTS, EPISODES, FRONT, HUB = "tensorboard", "episodes.csv", "pareto", "huggingface_model"
 UNFINISHED, COMMAND, LOCK, LOG_BYTES = ".unfinished", "command.json", "lock", "log_bytes"
 COMMAND_FORMAT_VERSION = 1
 RUN_FILES = (
@@ -35,6 +35,7 @@ RUN_FILES = (
     EPISODES,
     EVENTS,
     FRONT,
+    HUB,
 )
 
 
@@ -102,7 +103,7 @@ class RunFolder:
                     os.truncate(file, logged)  # a search that was cut short starts again
                 elif logged and file.name == EVENTS:
                     continue
-                elif file.name in (EVENTS, FRONT) and file.is_dir():
+                elif file.name in (EVENTS, FRONT, HUB) and file.is_dir():
                     shutil.rmtree(file)
                 else:
                     file.unlink(missing_ok=True)
@@ -116,7 +117,7 @@ class RunFolder:
                 file.write(b"%d" % log.stat().st_size)
 
     def write(self, name: str, content: bytes | str) -> Path:
-        (target := self.open() / name).parent.mkdir(exist_ok=True)
+        (target := self.open() / name).parent.mkdir(parents=True, exist_ok=True)
         with whole_file(target) as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
         return target

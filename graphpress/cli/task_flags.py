@@ -1,0 +1,76 @@
+"""The flags that several commands share: what is judged, within which budgets, and how it will be run."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+from graphpress.cli.parsing import ranged
+from graphpress.deploy.options import ENCODINGS, MAX_BATCH, TARGETS, Deployment, parse_shape
+from graphpress.graph.budgets import EXAMPLES, FLAGS, Budget, parse_budget
+from graphpress.pipeline.request import METRICS
+from graphpress.util.plugins import is_plugin
+
+Add = Callable[..., object]
+SAMPLE_FORMATS = "npz, npy, CSV, TSV, JSON Lines, text, a folder, or file.py:function"
+
+
+def add_metric_flag(add: Add) -> None:
+    add("--metric", type=_metric, metavar="NAME", help=f"{', '.join(METRICS)} or file.py:function (recognised)")
+
+
+def _metric(text: str) -> str:
+    if not is_plugin(text) and text.lower() not in METRICS:
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(METRICS)}, nor file.py:function")
+    return text if is_plugin(text) else text.lower()
+
+
+def add_budget_flags(add: Add) -> None:
+    for cost, flag in FLAGS.items():
+        meaning = f"a fraction of the original's, such as 0.25, or such as {EXAMPLES[cost]}"
+        add(flag, dest=cost, metavar="LIMIT", help=meaning)
+    add(
+        "--max-drop",
+        type=ranged(float, 0, 100),
+        metavar="POINTS",
+        help="accuracy points; without labels, the per cent of top-1 answers changed, or the metric's own unit",
+    )
+
+
+def budgets_of(arguments: argparse.Namespace) -> dict[str, Budget]:
+    return {cost: parse_budget(cost, text) for cost in FLAGS if (text := getattr(arguments, cost)) is not None}
+
+
+def add_shape_flags(add: Add) -> None:
+    add("--batch-size", type=ranged(int, 1, MAX_BATCH), metavar="N", help="time and score padded batches of N (1)")
+    add(
+        "--shape",
+        nargs="+",
+        action="extend",
+        metavar="[INPUT=]SIZES",
+        help="time at this shape, such as 128 or 3x480x640 (the data's)",
+    )
+
+
+def add_serving_flags(add: Add) -> None:
+    add_shape_flags(add)
+    add("--threads", type=ranged(int, 1, 1024), default=1, metavar="N", help="threads that latency is timed on (1)")
+    add("--provider", metavar="NAME", help="ONNX Runtime's execution provider, for timing and scoring (cpu)")
+    add("--size-as", type=str.lower, choices=ENCODINGS, default=ENCODINGS[0], help="what counts as size (%(default)s)")
+
+
+def add_deployment_flags(add: Add) -> None:
+    add_serving_flags(add)
+    add("--latency-table", type=Path, metavar="FILE", help="another device's timings, from `graphpress probes`")
+    add("--target", type=str.lower, choices=TARGETS, help="offer only what this runtime runs well")
+    add("--no-pack", action="store_true", help="store plain int8, which needs no unpacking at load")
+    add("--batch-invariant", action="store_true", help="no answer may depend on the other samples of its batch")
+
+
+def deployment_of(arguments: argparse.Namespace) -> Deployment:
+    given = {item.name: x for item in fields(Deployment) if (x := getattr(arguments, item.name, None)) is not None}
+    for text in (shape := tuple(given.pop("shape", ()))):
+        parse_shape(text)
+    return Deployment(shape=shape, **given)

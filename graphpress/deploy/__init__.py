@@ -1,0 +1,1 @@
+"""Where the model will run: another device, a browser, a server."""

@@ -1,0 +1,67 @@
+"""The timings of another device, as time_probes.py writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphpress.errors import InputError
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
+
+FORMAT_VERSION, MAX_BYTES, MAX_THREADS = 1, 20_000_000, 1024
+TIMES = ("original_ms", "fixed_ms", "conversion_ms_per_million")
+FIELDS = ("format_version", "device", "threads", *TIMES, "weights", "layers")
+REMEDY = "Take a table for this model with `graphpress probes`"
+
+
+@dataclass(frozen=True)
+class LatencyTable:
+    path: Path
+    device: str
+    threads: int
+    original_ms: float
+    fixed_ms: float
+    conversion_ms_per_million: float  # of values that pass between float and int8
+    weights: dict[str, str]  # each layer's shape
+    layers: dict[str, dict[str, float]]  # ms by layer and kernel
+
+    def check(self, weights: Mapping[str, str]) -> None:
+        for name in (*weights, *self.layers):
+            if name not in weights or name not in self.layers or self.weights.get(name, weights[name]) != weights[name]:
+                raise InputError(f"{self.path} is for another architecture: layer {name!r} differs. {REMEDY}.")
+
+    def ms(self, layer: str, kernel: str) -> float:
+        if kernel not in self.layers[layer]:
+            raise InputError(f"{self.path} has no time for layer {layer!r} as {kernel!r}. {REMEDY}.")
+        return self.layers[layer][kernel]
+
+
+def read_latency_table(path: Path) -> LatencyTable:
+    document = read_json(path, MAX_BYTES)
+    try:
+        if isinstance(document, dict) and "probes" in document:
+            raise InputError("it only lists the probes. Run time_probes.py on the device, and give its timings.json")
+        table = fields_of(document, FIELDS, "the top level")
+        check_version(table, FORMAT_VERSION)
+        if not (original_ms := number(table.get("original_ms"), "'original_ms'")):
+            raise InputError("'original_ms' must be above 0")
+        return LatencyTable(
+            path,
+            expect(table.get("device", path.stem), str, "'device'"),
+            whole_number(table.get("threads", 1), "'threads'", MAX_THREADS),
+            original_ms,
+            number(table.get("fixed_ms", 0), "'fixed_ms'"),
+            number(table.get("conversion_ms_per_million", 0), "'conversion_ms_per_million'"),
+            expect(table.get("weights", {}), dict, "'weights'"),
+            {name: _times(name, times) for name, times in expect(table.get("layers"), dict, "'layers'").items()},
+        )
+    except InputError as error:
+        raise InputError(f"{path} is not a usable latency table: {error}. See docs/formats.md.") from None
+
+
+def _times(layer: str, times: object) -> dict[str, float]:
+    pairs = expect(times, dict, f"the times of {layer!r}").items()
+    return {
+        " ".join(kernel.lower().split()): number(ms, f"the time of {layer!r} as {kernel!r}") for kernel, ms in pairs
+    }

@@ -1,0 +1,135 @@
+"""Samples as a server feeds them: in padded batches, or at a stated shape."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphpress.data.inputs import Input
+from graphpress.data.samples import Samples
+from graphpress.deploy.options import MAX_BATCH, Deployment, parse_shape
+from graphpress.errors import InputError
+from graphpress.measure.answers import Answer, answers_of, trim
+from graphpress.measure.runtime import Session
+from graphpress.network.patches import real_tokens
+from graphpress.util.arrays import Array, Feed
+from graphpress.util.parallel import parallel_map
+
+SURVEYED_BATCHES = 15
+MAX_VALUES = 2**28  # of one input of a batch
+
+
+@dataclass(frozen=True)
+class Serving:
+    batch: int = 1  # feeds that are run together
+    length: int = 0  # to which masked sequences are padded, at the least
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # timed, by input, without the batch axis
+
+    def timed_feed(self, samples: Samples) -> Feed:
+        """A batch of the median size. It is padded to its longest sample, so it is longer than a typical one."""
+        if self.batch == 1:
+            feed = self._joined([samples.typical])
+        else:
+            count = min(SURVEYED_BATCHES if real_tokens(samples.first) is not None else 1, len(samples) // self.batch)
+            feeds = map(samples.__getitem__, itertools.cycle(range(len(samples))))
+            batches = [self._joined(list(itertools.islice(feeds, self.batch))) for _ in range(count or 1)]
+            feed = sorted(batches, key=lambda batch: sum(x.size for x in batch.values()))[len(batches) // 2]
+        return {name: _resized(x, self.shapes.get(name, x.shape[1:])) for name, x in feed.items()}
+
+    def answers(self, session: Session, feeds: Iterable[Feed]) -> list[Answer]:
+        """One for each feed, shaped as if it had been run alone."""
+        if self.batch == 1 and not self.length:
+            return answers_of(session, feeds)
+        free = [len(x.shape) > 1 and not isinstance(x.shape[1], int) for x in session.get_outputs()]
+
+        def run(group: list[Feed]) -> list[Answer]:
+            outputs, rows = session.run(None, joined := self._joined(group)), len(next(iter(group[0].values())))
+            if len(group) > 1 and any(np.shape(x)[:1] != (len(group),) for x in outputs):
+                raise InputError("An output has no batch axis, so a batch cannot be scored. Drop --batch-size.")
+            parts = [[x[n : n + rows] if len(group) > 1 else x for x in outputs] for n in range(len(group))]
+            return [_as_alone(part, free, feed, _length(joined)) for part, feed in zip(parts, group, strict=True)]
+
+        return [answer for answers in parallel_map(run, _groups(feeds, self.batch)) for answer in answers]
+
+    def _joined(self, feeds: Sequence[Feed]) -> Feed:
+        length = max(self.length, *map(_length, feeds))
+        padded = [_padded(feed, length) for feed in feeds]
+        if ragged := [name for name in feeds[0] if len({feed[name].shape for feed in padded}) > 1]:
+            raise InputError(
+                f"The samples differ in the shape of {ragged[0]!r}, and no attention mask says what padding would be. "
+                "Give them one shape, or drop --batch-size."
+            )
+        return {name: np.concatenate([feed[name] for feed in padded]) for name in feeds[0]}
+
+
+def _groups(feeds: Iterable[Feed], size: int) -> Iterator[list[Feed]]:
+    rest = iter(feeds)
+    while group := list(itertools.islice(rest, size)):
+        yield group
+
+
+def _length(feed: Feed) -> int:
+    return 0 if (real := real_tokens(feed)) is None else int(real.shape[1])
+
+
+def _padded(feed: Feed, length: int) -> Feed:
+    if (real := real_tokens(feed)) is None:
+        return feed
+    more = (0, length - real.shape[1])
+    return {
+        name: np.pad(x, [(0, 0), more, *[(0, 0)] * (x.ndim - 2)]) if x.shape[:2] == real.shape else x
+        for name, x in feed.items()
+    }
+
+
+def _as_alone(outputs: Answer, free: list[bool], feed: Feed, padded: int) -> Answer:
+    """`free` says which outputs have a second axis that may be the length."""
+    cut = [
+        x[:, : _length(feed)] if padded and may and x.shape[1] == padded else x
+        for x, may in zip(outputs, free, strict=True)
+    ]
+    return trim(cut, real_tokens(feed))
+
+
+def _resized(x: Array, shape: tuple[int, ...]) -> Array:
+    """Cut or repeated, which keeps every value valid."""
+    for axis, size in enumerate(shape, 1):
+        x = x if size == x.shape[axis] else x.take(np.arange(size), axis, mode="wrap")
+    return x
+
+
+def make_serving(deployment: Deployment, inputs: Sequence[Input], sample: Feed) -> Serving:
+    """`inputs` are those of the ONNX file."""
+    batches, shapes, real = {deployment.batch_size} - {None}, dict[str, tuple[int, ...]](), real_tokens(sample)
+    sequences = [name for name, x in sample.items() if real is not None and x.shape[:2] == real.shape]
+    for text in deployment.shape:
+        wanted, sizes = parse_shape(text)
+        names = [name for name, x in sample.items() if wanted in (None, name) and x.ndim - len(sizes) in (0, 1)]
+        if not names:
+            known = ", ".join(f"{name}={'x'.join(map(str, x.shape))}" for name, x in sample.items())
+            raise InputError(f"--shape {text} fits no input. A sample has {known}; the first size may be left out.")
+        for name in names:
+            batches |= set(sizes[: len(sizes) - sample[name].ndim + 1])
+            shapes[name] = sizes[len(sizes) - sample[name].ndim + 1 :]
+    lengths = {shapes[name][0] for name in sequences if name in shapes}
+    if len(batches) > 1 or len(lengths) > 1:
+        raise InputError("--shape and --batch-size give more than one batch size or length. Make them agree.")
+    length, fed = max(lengths, default=0), len(next(iter(sample.values())))
+    shapes = {name: (length, *sample[name].shape[2:]) for name in sequences if length} | shapes
+    batch = batches.pop() if batches else None
+    for item in (item for item in inputs if item.name in sample):
+        sizes = (batch or fed, *shapes.get(item.name, sample[item.name].shape[1:]))
+        if wrong := [axis for axis, size in enumerate(sizes) if item.size(axis) not in (None, size)]:
+            raise InputError(
+                f"The model fixes axis {wrong[0]} of {item.name!r} at {item.size(wrong[0])}, so it cannot run at "
+                f"{sizes[wrong[0]]}. Export it with that axis free, or change --batch-size or --shape."
+            )
+        if (batch or shapes) and (sizes[0] > MAX_BATCH or math.prod(sizes) > MAX_VALUES):
+            raise InputError(
+                f"A batch may have {MAX_BATCH} samples and {MAX_VALUES:,} values an input. Give a smaller one."
+            )
+    return Serving((batch or fed) // fed, length, shapes)

@@ -1,0 +1,133 @@
+"""`graphpress measure`: any two ONNX files side by side. Nothing here imports torch or DGL."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from graphpress.data.inputs import inputs_of
+from graphpress.data.reading import splits_in
+from graphpress.deploy.needs import needs_of
+from graphpress.deploy.sizes import encoded_bytes, original_bytes
+from graphpress.errors import InputError
+from graphpress.graph.budgets import FLAGS, NAMES, cost_text, resolve, with_noise
+from graphpress.graph.graph import Costs
+from graphpress.measure.macs import count_macs
+from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider
+from graphpress.measure.serving import make_serving
+from graphpress.metrics.quality import DEAD, Quality
+from graphpress.network.onnx_file import read_onnx
+from graphpress.pipeline.judging import answer_bytes, appoint_judge
+from graphpress.pipeline.plan_file import deployment_document
+from graphpress.pipeline.request import Request
+from graphpress.pipeline.splits import MAX_JUDGED, Splits, made_up_splits, read_given, stopwatch_for
+from graphpress.sources.onnx_source import onnx_source, with_neighbours
+from graphpress.sources.source import Source
+from graphpress.util import provenance
+from graphpress.util.clock import Clock
+from graphpress.util.progress import Progress
+
+FORMAT_VERSION = 1
+TIMING_SECONDS = 4.0
+
+
+def measure_files(request: Request, other: Path) -> dict[str, Any]:
+    """`request.input` is the original. The document's `miss` names the budgets that `other` breaks."""
+    for path in (request.input, other, *request.files):
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    if not request.data and (flags := request.flags_that_need_data()):
+        raise InputError(f"{flags[0]} needs samples. Add --data, or drop it.")
+    progress, deployment = Progress(Clock(), request.quiet), request.deployment
+    runtime = Runtime(request.threads, find_provider(deployment.provider))
+    source, files = (
+        with_neighbours(onnx_source(request.input), request.input),
+        [*map(read_onnx, (request.input, other))],
+    )
+    models = [file.model.SerializeToString() for file in files]
+    sessions = [_open(path, model, runtime) for path, model in zip((request.input, other), models, strict=True)]
+    _check_interface(sessions, other)
+    splits = _read_samples(request, source, progress) or made_up_splits(request, source, sessions[0])
+    serving = make_serving(deployment, inputs_of(files[0].model), splits.validation.samples.first)
+    timed = sessions[0] if request.threads == 1 else runtime.open(models[0])
+    stopwatch = stopwatch_for(timed, splits.validation, serving, runtime)
+    with as_bad_input(f"{other} fails on a sample that {request.input} takes", "Compare files of one interface."):
+        latency_ms = stopwatch.latency_ms(models[1], TIMING_SECONDS)
+    original: Costs = {"bytes": original_bytes(models[0], files[0].size_bytes, deployment.size_as)}
+    original |= {"latency_ms": stopwatch.original_ms, "macs": count_macs(models[0], stopwatch.feed)}
+    size = files[1].size_bytes if deployment.size_as == "file" else encoded_bytes(models[1], deployment.size_as)
+    costs: Costs = {"bytes": size, "latency_ms": latency_ms, "macs": count_macs(models[1], stopwatch.feed)}
+    quality = _quality(request, sessions, splits.served(serving), progress) if request.data else None
+    if latency_ms > stopwatch.original_ms:
+        progress.warn(f"{other} is {latency_ms / stopwatch.original_ms - 1:.1%} slower than {request.input}.")
+    budgets = resolve(request.budgets, original)
+    return {
+        "format_version": FORMAT_VERSION,
+        "files": [str(request.input), str(other)],
+        "source": "measured",
+        "threads": request.threads,
+        "deployment": deployment_document(deployment),
+        "device": None,
+        "timed_shapes": {name: x.shape for name, x in stopwatch.feed.items()},
+        "needs": needs_of(models[1]),
+        "file_bytes": files[1].size_bytes,
+        "original": original,
+        "costs": costs,
+        "quality": quality and asdict(quality),
+        "budgets": budgets,
+        "max_drop": request.max_drop,
+        "miss": _miss(costs, budgets, quality, request.max_drop) or None,
+        "warnings": progress.warnings,
+        "versions": provenance.versions(),
+        "machine": provenance.machine(),
+    }
+
+
+def _open(path: Path, model: bytes, runtime: Runtime) -> Session:
+    with as_bad_input(f"ONNX Runtime cannot load {path}", "Export the model again, or upgrade onnxruntime."):
+        return replace(runtime, threads=1).open(model)
+
+
+def _check_interface(sessions: list[Session], other: Path) -> None:
+    """Outputs are matched by their places, as some tools rename them."""
+    wanted, found = ({value.name: value.type for value in session.get_inputs()} for session in sessions)
+    if wanted != found:
+        raise InputError(f"{other} takes {found}, and the first file {wanted}. Compare files with the same inputs.")
+    wanted_names, found_names = ([value.name for value in session.get_outputs()] for session in sessions)
+    if len(wanted_names) != len(found_names) or (wanted_names != found_names and {*wanted_names} == {*found_names}):
+        raise InputError(f"{other} gives {found_names}, and the first file {wanted_names}. Make the outputs agree.")
+
+
+def _read_samples(request: Request, source: Source, progress: Progress) -> Splits | None:
+    """Of a data set's folder, the split that is furthest from calibration."""
+    if not request.data:
+        return None
+    found = splits_in(request.data)
+    if (given := found.get("test") or found.get("val") or found["data"]) is not request.data:
+        progress.note(f"Samples: {given}.")
+    split = read_given(request, source, {"data": (given, MAX_JUDGED)}, progress)["data"]
+    return Splits(split, split, None)
+
+
+def _quality(request: Request, sessions: list[Session], splits: Splits, progress: Progress) -> Quality:
+    with splits.validation.blamed():
+        raw = sessions[0].run(None, splits.validation.samples.first)
+    splits = splits.within_memory(answer_bytes(raw), progress)
+    originals = splits.validation.answers(sessions[0], progress, "measure", "first file")
+    answers = splits.validation.answers(sessions[1], progress, "measure", "second file")
+    names = [value.name for value in sessions[0].get_outputs()]
+    judge, splits = appoint_judge(request.metric, names, raw, originals, splits, progress)
+    return judge.quality(originals, answers, splits.validation.samples.truth)
+
+
+def _miss(costs: Costs, budgets: Costs, quality: Quality | None, max_drop: float | None) -> str:
+    faults = [
+        f"its {NAMES[key]} is {cost_text(key, costs[key])}, above {FLAGS[key]}, which is {cost_text(key, budgets[key])}"
+        for key, limit in with_noise(budgets).items()
+        if costs[key] > limit
+    ]
+    if quality and not quality.holds(max_drop):
+        drop = f"its drop is {quality.drop.value:.3g} {quality.drop_name}, above --max-drop {max_drop:g}"
+        faults.append(DEAD if quality.dead else drop)
+    return f"The second file misses a budget: {'; '.join(faults)}." if faults else ""

@@ -1,0 +1,91 @@
+"""A profile's costs as they count where the model will run: another device's times, or a download's bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from graphpress.deploy.latency_table import LatencyTable
+from graphpress.deploy.sizes import encoded_bytes
+from graphpress.graph.graph import Graph, Option
+from graphpress.measure.latency import Latencies, edge_values, kernel_of, pooled
+from graphpress.pipeline.profile import Profile, short
+from graphpress.pipeline.profile_precision import option_bytes
+from graphpress.pipeline.workload import Workload
+from graphpress.techniques.build import Builder
+from graphpress.techniques.settings import Setting
+from graphpress.techniques.storage import Storage
+from graphpress.util.arrays import Array
+from graphpress.util.parallel import parallel_map
+
+LEAST_CODES = 64  # smaller arrays of bytes are tables and zero points
+
+Prices = Callable[[int, Setting], tuple[float, float]]  # of a layer's plain precision: as profiled, and as deployed
+
+
+def _repriced(profile: Profile, cost: str, prices: Prices) -> Graph:
+    """Approximations and pruned widths keep their ratio to the plain layer at the same precision."""
+
+    def option(index: int, old: Option, setting: Setting) -> Option:
+        before, after = prices(index, setting.precision)
+        factor = after / before if before else 0.0
+        amount = old.costs[cost] * factor if setting.approximation else after
+        scaling = {side: part | {cost: short(part.get(cost, 0) * factor)} for side, part in old.scaling.items()}
+        return replace(old, costs=old.costs | {cost: round(amount, None if cost == "bytes" else 7)}, scaling=scaling)
+
+    nodes = list(profile.graph.nodes)
+    for index, node in enumerate(nodes[: len(profile.builder.layers)]):
+        pairs = zip(node.options, profile.meanings[index], strict=True)
+        nodes[index] = replace(node, options=tuple(option(index, old, meaning.setting) for old, meaning in pairs))
+    return replace(profile.graph, nodes=tuple(nodes))
+
+
+def retimed(work: Workload, profile: Profile, here: Latencies, table: LatencyTable) -> Profile:
+    there = pooled({(i, kernel): table.ms(work.layers[i].id, kernel) for i, kernel in here.by_kernel}, here.twins)
+
+    def prices(index: int, setting: Setting) -> tuple[float, float]:
+        key = index, kernel_of(work.layers[index], setting)
+        return here.by_kernel[key], there[key]
+
+    graph, values = _repriced(profile, "latency_ms", prices), edge_values(profile.builder.flow, work.facts)
+    per_value = table.conversion_ms_per_million / 1e6
+    graph = replace(
+        graph,
+        edges=tuple(replace(e, conversion_ms=short(per_value * values[e.src, e.dst])) for e in graph.edges),
+        fixed=graph.fixed | {"latency_ms": table.fixed_ms},
+        original=graph.original | {"latency_ms": table.original_ms},
+        provenance=graph.provenance | {"device": table.device, "threads": table.threads},
+    )
+    return replace(profile, graph=graph)
+
+
+def resized(profile: Profile, storage: Storage) -> Profile:
+    builder = replace(profile.builder, storage=storage)
+    (profiled, _), (stored, fixed_bytes), share = option_bytes(profile.builder), option_bytes(builder), _share(builder)
+
+    def download(key: tuple[int, Setting]) -> float:
+        arrays = _weight_arrays(builder, *key)
+        return storage.weigh(*arrays) + share * (stored[key] - sum(x.nbytes for x in arrays))
+
+    sizes = dict(zip(stored, parallel_map(download, stored), strict=True))
+    graph = _repriced(profile, "bytes", lambda index, setting: (profiled[index, setting], sizes[index, setting]))
+    notes = {"size_as": storage.encoding, "packed": not storage.no_pack}
+    fixed = graph.fixed | {"bytes": round(share * fixed_bytes)}
+    return replace(profile, builder=builder, graph=replace(graph, fixed=fixed, provenance=graph.provenance | notes))
+
+
+def _weight_arrays(builder: Builder, index: int, setting: Setting) -> tuple[Array, ...]:
+    if setting.bits <= 8:
+        return builder.storage.arrays(builder.variants[index].by_bits[setting.bits].packed)
+    weight = builder.network.constants[builder.layers[index].weight]
+    return (weight.astype(np.float16) if setting.bits == 16 else weight,)
+
+
+def _share(builder: Builder) -> float:
+    """What compression leaves of all but the weights' codes: nodes, names, scales and biases."""
+    network = builder.draft(dict.fromkeys(range(len(builder.layers)), Setting(8))).network
+    network.constants = {name: x for name, x in network.constants.items() if x.itemsize > 1 or x.size < LEAST_CODES}
+    rest = network.to_model().SerializeToString()
+    return encoded_bytes(rest, builder.storage.encoding) / len(rest)

@@ -1,0 +1,29 @@
+"""An ONNX file as a source. Nothing here imports torch."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from graphpress.data.context import Preprocessing
+from graphpress.data.inputs import inputs_of
+from graphpress.data.tokens import load_tokenizer
+from graphpress.network.onnx_file import read_onnx
+from graphpress.sources.source import Hub, Source
+
+
+def onnx_source(path: Path) -> Source:
+    file = read_onnx(path)
+    shapes = [value.type.tensor_type.shape.dim for value in file.model.graph.output]
+    classes = shapes[0][-1].dim_value if len(shapes) == 1 and len(shapes[0]) > 1 else 0
+    return Source(inputs_of(file.model), lambda _: file, exported=False, class_count=2 if classes == 1 else classes)
+
+
+def with_neighbours(source: Source, path: Path) -> Source:
+    """A file in a Hugging Face folder, or under its onnx/, gets that folder's tokenizer."""
+    folders = [path.parent, *[path.absolute().parent.parent] * (path.absolute().parent.name == "onnx")]
+    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
+    if not beside or not all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs):
+        return source
+    hub = next((Hub(folder) for folder in folders[::-1] if (folder / "config.json").is_file()), None)
+    return replace(source, preprocessing=Preprocessing(lambda: load_tokenizer(str(beside))), hub=hub)

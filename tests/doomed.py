@@ -1,0 +1,29 @@
+"""A run in a process of its own, which gets a signal when it reaches some stage."""
+
+import os
+import sys
+from contextlib import contextmanager
+
+import graphpress.pipeline.model_run  # noqa: F401  (the fork server loads it once for all runs)
+from graphpress.cli.main import main
+from graphpress.util.dgl_import import load_dgl
+from graphpress.util.progress import Progress
+
+load_dgl()
+
+
+def run_until(words, label, signal, log):
+    """Writes the label of each stage that it enters to `log`."""
+    stage = Progress.stage
+
+    @contextmanager
+    def watched(self, name, total, unit, own_label=""):
+        with log.open("a") as file:
+            file.write(f"{own_label or name}\n")
+        with stage(self, name, total, unit, own_label) as bar:
+            if (own_label or name) == label:
+                os.kill(os.getpid(), signal)
+            yield bar
+
+    Progress.stage = watched
+    sys.exit(main(words))

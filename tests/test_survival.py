@@ -1,0 +1,149 @@
+"""The cache, and runs that are killed, interrupted or out of disk."""
+
+import errno
+import json
+import multiprocessing
+import signal
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from commands import compress
+from doomed import run_until
+from problems import residual_cnn
+
+from graphpress.cli.main import main
+from graphpress.store.memo import Memo
+from graphpress.store.shelf import entries
+from graphpress.util import run_folder
+from graphpress.util.clock import Clock
+from graphpress.util.progress import Progress
+
+PROFILE = ["reference", "statistics", "rounding", "costs", "sensitivity"]
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a fork server")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/graphpress"
+
+
+def doomed(words, label, number, log):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["graphpress.pipeline.model_run", "graphpress.pipeline.run", "torch._dynamo"])
+    process = context.Process(target=run_until, args=(list(map(str, words)), label, number, log))
+    process.start()
+    process.join(120)
+    return process.exitcode
+
+
+def words_for(files, out, *flags):
+    return ["train", "--input", files[0], "--data", files[1], "--out", out, "--epochs", 0, "--cache-size", 0, *flags]
+
+
+@posix
+def test_a_run_that_is_killed_at_each_stage_goes_on_without_redoing_finished_work(cnn_files, tmp_path):
+    out, log = tmp_path / "out", tmp_path / "stages"
+    words = words_for(cnn_files, out, "--test", cnn_files[1], "--max-macs", 0.7, "--techniques", "pruning")
+    stages = ["original on validation", "statistics", "rounding", "latency", "sensitivity", "ranking", "search ppo"]
+    stages += ["refit and build", "measure ppo's plan", "last check", "result on test"]
+    for label in stages:
+        assert doomed(words, label, signal.SIGKILL, log) == -signal.SIGKILL, label
+        assert not (out / "result.json").exists()
+        words = ["train", "--resume", out]
+    assert doomed(words, "", 0, log) == 0
+    entered = Counter(log.read_text().splitlines())
+    assert [entered[label] for label in stages[:7]] == [2] * 7  # once to be killed, and once to finish
+    assert entered["original on test"] == 1
+    result = json.loads((out / "result.json").read_text())
+    assert {*PROFILE, "widths", "search", "build", "measure"} <= set(result["reused"])
+    assert result["costs"]["macs"] <= 0.7 * result["original"]["macs"]
+    assert not [path for path in out.iterdir() if path.name.startswith(".")]
+    assert main(["train", "--resume", str(out)]) == 2
+
+
+@posix
+@pytest.mark.parametrize(("label", "has_result"), [("rounding", False), ("search ppo", True), ("last check", True)])
+def test_ctrl_c_writes_the_best_result_so_far(cnn_files, tmp_path, label, has_result):
+    out = tmp_path / "out"
+    assert doomed(words_for(cnn_files, out, "--max-size", 0.25), label, signal.SIGINT, tmp_path / "log") == 130
+    assert (out / "model.onnx").exists() == has_result
+    assert (out / ".unfinished/command.json").exists()
+    if has_result:
+        assert json.loads((out / "result.json").read_text())["interrupted"]
+        assert (out / "model.onnx").stat().st_size <= 0.25 * cnn_files[0].stat().st_size
+        assert residual_cnn().error((out / "model.onnx").read_bytes()) < 0.3
+
+
+def test_a_full_disk_leaves_no_half_file_and_the_run_can_be_resumed(cnn_files, tmp_path, monkeypatch, capsys):
+    whole_file, out = run_folder.whole_file, tmp_path / "out"
+
+    class Full:
+        def __init__(self, path):
+            self.path, self.writing = path, whole_file(path)
+
+        def __enter__(self):
+            self.file = self.writing.__enter__()
+            return self if self.path.name == "model.onnx" else self.file
+
+        def write(self, content):
+            self.file.write(content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        def __exit__(self, *error):
+            return self.writing.__exit__(*error)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(run_folder, "whole_file", Full)
+        assert compress(cnn_files, out, "--max-size", 0.25)[0] == 2
+    assert "No space left" in (message := capsys.readouterr().err)
+    assert "--resume" in message
+    assert not list(out.glob("*model.onnx*"))
+    assert main(["train", "--resume", str(out)]) == 0
+    assert {"search", "measure"} <= set(json.loads((out / "result.json").read_text())["reused"])
+
+
+def test_the_cache_goes_by_content_and_not_by_name(cache, tmp_path, capsys):
+    net = residual_cnn()
+    files = net.save(tmp_path)
+
+    def reused(name, *flags):
+        return [x for x in compress(files, tmp_path / name, "--max-size", 0.3, *flags)[1]["reused"] if x in PROFILE]
+
+    assert reused("first") == []
+    files = files[0].rename(tmp_path / "renamed.onnx"), files[1]
+    assert reused("second", "--max-size", 0.25) == PROFILE
+    for path, _ in entries(cache):
+        if path.name.startswith("rounding"):
+            path.write_bytes(path.read_bytes()[:500])
+    assert reused("damaged") == PROFILE[:2]
+    net.model.graph.initializer[-1].raw_data = np.ones(10, np.float32).tobytes()
+    onnx.save(net.model, files[0])
+    assert reused("retrained") == []
+    (cache / "notes.txt").write_text("not ours")
+    assert main(["cache", "--clear"]) == 0
+    assert "holds 0 entries" in capsys.readouterr().out
+    assert [path.name for path in cache.iterdir()] == ["notes.txt"]
+
+
+def test_runs_that_share_a_small_cache_get_whole_values_and_keep_it_under_its_cap(tmp_path):
+    def work(seed):
+        memo = Memo(tmp_path, Progress(Clock(), quiet=True), most_bytes=300_000)
+        for key in np.random.default_rng(seed).integers(6, size=40).tolist():
+            assert (memo.leaf("step", lambda key=key: np.full(10_000, key), key) == key).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert 0 < sum(status.st_size for _, status in entries(tmp_path)) <= 300_000
+
+
+def test_resume_runs_no_code_that_the_user_has_not_named(tmp_path, capsys):
+    (tmp_path / ".unfinished").mkdir()
+    command = {"format_version": 1, "words": ["train", "--data", "loader.py:batches"], "folder": str(tmp_path)}
+    (tmp_path / ".unfinished/command.json").write_text(json.dumps(command))
+    assert main(["train", "--resume", str(tmp_path)]) == 2
+    assert "add --trust-input" in capsys.readouterr().err
