@@ -10,17 +10,21 @@ TORCH := $(shell grep '^torch==' requirements-dev.txt)
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --nnmode ff_gnn_attention
 
-test: $(VENV)/.installed
-	$(BIN)/python -m pytest
+test: $(VENV)/.developing
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: $(VENV)/.installed
+lint: $(VENV)/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 $(VENV)/.installed: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(TORCH)
-	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable .
+	touch $@
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
 	touch $@
 
 $(BIN)/python:

@@ -135,7 +135,7 @@ def test_a_download_budget_holds_on_the_compressed_bytes(cnn_files, tmp_path, en
 
 
 def test_storage_is_chosen_per_layer(cnn_files, tmp_path):
-    pins = ["--set", "*=w8", "--set", "inner=w4", "--set", "outer=w6"]
+    pins = ["--set", "*=w8", "--set", "inner=w4", "--set", "outer=w7"]
     compress(cnn_files, tmp_path, "--max-size", 0.5, "--size-as", "brotli", *pins)
     graph = onnx.load(tmp_path / "model.onnx").graph
     assert sum(list(x.dims) == [32, 32, 3, 3] for x in graph.initializer) == 2  # outer and last

@@ -71,8 +71,8 @@ def costs_source(result: Result) -> str:
 
 def needs_text(result: Result) -> str:
     opsets = ", ".join(f"{domain} {version}" for domain, version in result["needs"]["opsets"].items())
-    level = result["needs"]["optimisation"]
-    return f"The file needs opset {opsets.removeprefix('ai.onnx ')} and, for its speed, graph optimisation level {level!r}."
+    opsets, level = opsets.removeprefix("ai.onnx "), result["needs"]["optimisation"]
+    return f"The file needs opset {opsets} and, for its speed, graph optimisation level {level!r}."
 
 
 def loss_source(result: Result) -> str:
