@@ -10,6 +10,7 @@ from graphpress.tuner.model import Figures
 from graphpress.tuner.scenarios import Scenario
 
 APPROACH, LIMITS, MARGIN = 0.3, 0.3, 0.4
+MARGIN_ROOT = 4  # passing plans differ a thousandfold in loss, and a linear margin would pay the best all alike
 UNSUBMITTED = 0.1  # the share of its reward that an episode forfeits by not submitting
 FIRST_PROFILE, INFORMED_EDIT, REPEAT, PROGRESS = 0.002, 0.003, -0.002, 0.05
 
@@ -26,7 +27,8 @@ def reward_items(scenario: Scenario, figures: Figures, submitted: bool = True) -
     # Ruining the network is the easiest way to shrink it, so too much loss takes that credit back.
     items["excess_loss"] = sum(items.values()) * (limits.loss / max(figures.loss, limits.loss) - 1) + 0.0
     passed = not scenario.misses(figures)
-    items |= {"limits": LIMITS * passed, "margin": MARGIN * (1 - figures.loss / limits.loss) if passed else 0.0}
+    margin = 1 - (figures.loss / limits.loss) ** (1 / MARGIN_ROOT) if passed else 0.0
+    items |= {"limits": LIMITS * passed, "margin": MARGIN * margin}
     return items | {"unsubmitted": 0.0 if submitted else 0.0 - UNSUBMITTED * sum(items.values())}
 
 
