@@ -19,35 +19,36 @@ EPISODES = 200
 MIX = ["profile"] * 7 + ["quantize"] * 6 + ["prune"] * 3 + ["revert"] + ["benchmark"] * 3
 
 
-def play(env: ToolEnv, name: str, seed: int, blocks: list[str], layers: int) -> None:
-    rng = random.Random(seed)
-    env.reset(name, "hard", seed)
+def play(env: ToolEnv, name: str, seed: int, blocks: list[str], layers: int) -> int:
+    """Returns how many calls were refused, since those are cheap."""
+    rng, replies = random.Random(seed), []
+    env.reset(name, seed=seed)
     for tool in rng.sample(MIX, MAX_CALLS):
         first, last = sorted(rng.choices(range(1, layers + 1), k=2))
         layer_id = rng.choice([rng.choice(blocks), f"#{first}", f"#{first}-{last}", "*"])
         if tool == "quantize":
-            env.quantize_layer(layer_id, f"INT{rng.randint(2, 8)}")
+            replies.append(env.quantize_layer(layer_id, f"INT{rng.randint(2, 8)}"))
         elif tool == "prune":
-            env.prune_layer(layer_id, f"{rng.randint(1, 60)}%")
+            replies.append(env.prune_layer(layer_id, f"{rng.randint(1, 60)}%"))
         elif tool == "benchmark":
-            env.benchmark()
+            replies.append(env.benchmark())
         else:
-            getattr(env, f"{tool}_layer")(layer_id)
+            replies.append(getattr(env, f"{tool}_layer")(layer_id))
     env.submit()
     env.get_reward()
+    return sum(reply.startswith("Error") for reply in replies)
 
 
 def main() -> None:
-    catalog, env = Catalog(sys.argv[1:]), ToolEnv(sys.argv[1:])
-    rows = [["graph", "nodes", "first reset, s", "calls a second", "briefing, characters"]]
+    catalog, env, calls = Catalog(sys.argv[1:]), ToolEnv(sys.argv[1:]), EPISODES * (MAX_CALLS + 1)
+    rows = [["graph", "first reset, s", "calls a second", "refused", "briefing, characters"]]
     for name in catalog.paths:
         start = time.process_time()
-        briefing = env.reset(name, "hard")
-        ready, model = time.process_time(), catalog.scenarios(name).model
-        for seed in range(EPISODES):
-            play(env, name, seed, list(model.layers.blocks), len(model.layers.layers))
-        rate = EPISODES * (MAX_CALLS + 1) / (time.process_time() - ready)
-        rows.append([name, str(len(model.start)), f"{ready - start:.2f}", f"{rate:,.0f}", str(len(briefing))])
+        briefing = env.reset(name)
+        ready, layers = time.process_time(), catalog.scenarios(name).model.layers
+        refused = sum(play(env, name, seed, list(layers.blocks), len(layers.layers)) for seed in range(EPISODES))
+        rate = calls / (time.process_time() - ready)
+        rows.append([name, f"{ready - start:.2f}", f"{rate:,.0f}", f"{refused / calls:.0%}", str(len(briefing))])
     print(aligned(rows))
 
 
