@@ -1,4 +1,4 @@
-"""Train a language model to tune networks, with TRL's GRPOTrainer. Needs: pip install 'graphpress[trl]'
+"""Train a language model to tune networks, with TRL's GRPOTrainer. Needs: pip install '.[trl]'
 
 python examples/tuner_grpo.py Qwen/Qwen2.5-1.5B-Instruct --out runs/grpo
 """

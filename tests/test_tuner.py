@@ -187,7 +187,7 @@ def test_the_reward_by_hand(scenario):
     assert reward_items(scenario, replace(figures, loss=2 * figures.loss, costs=halfway)) == pytest.approx(
         {"size": 0.075, "latency": 0.075, "excess_loss": -0.075, "limits": 0, "margin": 0, "unsubmitted": 0}
     )
-    assert reward_items(scenario, replace(figures, loss=figures.loss / 4), submitted=False) == pytest.approx(
+    assert reward_items(scenario, replace(figures, loss=figures.loss / 256), submitted=False) == pytest.approx(
         {"size": 0.15, "latency": 0.15, "excess_loss": 0, "limits": 0.3, "margin": 0.3, "unsubmitted": -0.09}
     )
 
@@ -353,7 +353,7 @@ def test_the_class_offers_the_six_tools_and_nothing_else():
 def test_a_folder_gives_its_compression_graphs_however_they_were_saved(tmp_path):
     (run := tmp_path / "my-run").mkdir()
     (run / "graph.json").write_text(graph_text(pruning_graph(0)), "utf-16")
-    (run / "fft_ir.json").write_text('{"nodes": [], "options": []}')
+    shutil.copy(ROOT / "input_graphs/fir_filter_ir.json", run)
     (run / "plan.json").write_text('{"settings": {}}')
     assert "Compress my-run" in ToolEnv(run).reset()
     assert list(Catalog([run, SHIPPED[0]]).paths) == ["my-run", SHIPPED[0]]

@@ -101,7 +101,9 @@ def test_bad_input_exits_2_with_a_remedy(cnn_files, tmp_path, capsys, monkeypatc
         (["play", "--input", tmp_path / "broken.json"], "not valid JSON"),
         (["evaluate", "--input", tmp_path], "holds no compression graph"),
         (["play", "--difficulty", "brutal"], "medium"),
-        (["serve", "--input", "resnet18"], "pip install 'graphpress[openenv]'"),
+        (["play", "--input", ROOT / "input_graphs/fir_filter_ir.json"], "placement"),
+        (["serve", "--input", "resnet18"], "pip install '.[openenv]'"),
+        (["play", "--server", "http://127.0.0.1:0"], "pip install '.[openenv]'"),
     ]:
         assert tune(*words) == 2
         assert remedy in capsys.readouterr().err

@@ -9,11 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-pytest.importorskip("openenv", reason="needs the openenv extra: pip install '.[openenv]'")
-
 import httpx
+import pytest
 
 from graphpress.cli.main import main
 from graphpress.tuner import ToolEnv

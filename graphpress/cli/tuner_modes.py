@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import shlex
 from argparse import Namespace
@@ -37,10 +36,8 @@ def _play_here(arguments: Namespace, catalog: Catalog) -> Plan | None:
 
 
 def _play_on_server(arguments: Namespace) -> Plan | None:
-    _require_openenv()
-    from websockets.exceptions import WebSocketException
-
-    from graphpress.tuner.remote import ToolAction, ToolClient
+    from graphpress.tuner.remote import ToolAction
+    from graphpress.tuner.remote.client import FAILURES, ToolClient
 
     def call(tool: str, words: dict[str, str]) -> tuple[str, Plan | None]:
         observation = client.step(ToolAction(tool=tool, arguments=words)).observation
@@ -54,7 +51,7 @@ def _play_on_server(arguments: Namespace) -> Plan | None:
             if start.observation.error:
                 raise InputError(start.observation.text.removeprefix("Error: "))
             return converse(start.observation.text, call)
-    except (OSError, RuntimeError, ValueError, WebSocketException) as error:
+    except FAILURES as error:
         raise InputError(
             f"{arguments.server} serves no episode: {first_line(error)}. Check that `graphpress tune serve` runs."
         ) from error
@@ -64,20 +61,12 @@ def serve(arguments: Namespace) -> None:
     catalog = Catalog(arguments.input)
     for name in catalog.paths:  # an unusable graph stops the start, not a client
         catalog.scenarios(name)
-    _require_openenv()
     from graphpress.tuner.remote import server
 
     with server.listen(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]
         show(f"Serving {', '.join(catalog.paths)} at http://{f'[{host}]' if ':' in host else host}:{port}")
         server.serve(catalog, listener)
-
-
-def _require_openenv() -> None:
-    try:
-        importlib.import_module("graphpress.tuner.remote")
-    except ModuleNotFoundError as error:
-        raise InputError(str(error)) from error
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from graphpress.errors import InputError
 from graphpress.graph.json_form import looks_like_json, read_graph
+from graphpress.placement.ir_file import is_program
 from graphpress.tuner.model import Model
 from graphpress.tuner.scenarios import TIERS, Scenario, Scenarios
 
@@ -65,6 +66,8 @@ def _files(source: Path) -> list[Path]:
             return graphs
         raise InputError(f"{source} holds no compression graph. Give a folder with the graph.json of a run.")
     if source.is_file():
+        if is_program(source):
+            raise InputError(f"{source} is a program for placement, with nothing to tune. Give a run's graph.json.")
         if looks_like_json(source):
             return [source.resolve()]
         raise InputError(
@@ -79,7 +82,7 @@ def _files(source: Path) -> list[Path]:
 
 def _offers_options(path: Path) -> bool:
     """A folder also holds plans, results and programs for placement. Those have no options."""
-    if path.name.endswith("_ir.json") or path.name.startswith(".") or not path.is_file():
+    if path.name.startswith(".") or not path.is_file():
         return False
     with path.open("rb") as file:
         head = file.read(1_000_000)

@@ -7,8 +7,11 @@ from typing import Any
 from openenv.core.client_types import StepResult
 from openenv.core.env_client import EnvClient
 from openenv.core.env_server import State
+from websockets.exceptions import WebSocketException
 
 from graphpress.tuner.remote.messages import ToolAction, ToolObservation
+
+FAILURES = (OSError, RuntimeError, ValueError, WebSocketException)  # of a wrong address, or a server that is gone
 
 
 class ToolClient(EnvClient[ToolAction, ToolObservation, State]):  # type: ignore[misc]
