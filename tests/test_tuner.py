@@ -265,12 +265,17 @@ def test_shipped_tiers_can_be_passed_and_their_rewards_rank(name):
         evaluation, scenario = Evaluation(), scenarios.scenario(tier, 1)
         for policy in ("nothing", "random", "uniform", "heuristic"):
             evaluation.play(scenario, policy)
-        nothing, _, uniform, _ = evaluation.episodes
+        nothing, _, uniform, heuristic = evaluation.episodes
+        assert heuristic["passed"] or tier != "easy"
         assert nothing["reward"] == 0
         assert tier == "medium" or uniform["passed"] == (tier == "easy")
         assert all(x["reward"] >= 0.6 if x["passed"] else x["reward"] < 0.3 for x in evaluation.episodes)
         assert all(x["calls"] <= MAX_CALLS for x in evaluation.episodes)
     assert len(Episode(scenario).briefing()) < 2500
+    if not scenario.model.layers.widths:  # widths and looser tiers take the solver seconds; small graphs cover them
+        evaluation.play(scenario, "exact")
+        *others, exact = (x["reward"] for x in evaluation.episodes)
+        assert exact >= max(worth(scenario, scenario.model.figures(scenario.witness)), *others)
 
 
 @pytest.mark.parametrize("graph", [*(random_graph(seed, 6, 4) for seed in range(3)), *map(pruning_graph, range(3))])
