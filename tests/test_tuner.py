@@ -187,7 +187,7 @@ def test_the_reward_by_hand(scenario):
     assert reward_items(scenario, replace(figures, loss=2 * figures.loss, costs=halfway)) == pytest.approx(
         {"size": 0.075, "latency": 0.075, "excess_loss": -0.075, "limits": 0, "margin": 0, "unsubmitted": 0}
     )
-    assert reward_items(scenario, replace(figures, loss=figures.loss / 4), submitted=False) == pytest.approx(
+    assert reward_items(scenario, replace(figures, loss=figures.loss / 256), submitted=False) == pytest.approx(
         {"size": 0.15, "latency": 0.15, "excess_loss": 0, "limits": 0.3, "margin": 0.3, "unsubmitted": -0.09}
     )
 
@@ -265,12 +265,17 @@ def test_shipped_tiers_can_be_passed_and_their_rewards_rank(name):
         evaluation, scenario = Evaluation(), scenarios.scenario(tier, 1)
         for policy in ("nothing", "random", "uniform", "heuristic"):
             evaluation.play(scenario, policy)
-        nothing, _, uniform, _ = evaluation.episodes
+        nothing, _, uniform, heuristic = evaluation.episodes
+        assert heuristic["passed"] or tier != "easy"
         assert nothing["reward"] == 0
         assert tier == "medium" or uniform["passed"] == (tier == "easy")
         assert all(x["reward"] >= 0.6 if x["passed"] else x["reward"] < 0.3 for x in evaluation.episodes)
         assert all(x["calls"] <= MAX_CALLS for x in evaluation.episodes)
     assert len(Episode(scenario).briefing()) < 2500
+    if not scenario.model.layers.widths:  # widths and looser tiers take the solver seconds; small graphs cover them
+        evaluation.play(scenario, "exact")
+        *others, exact = (x["reward"] for x in evaluation.episodes)
+        assert exact >= max(worth(scenario, scenario.model.figures(scenario.witness)), *others)
 
 
 @pytest.mark.parametrize("graph", [*(random_graph(seed, 6, 4) for seed in range(3)), *map(pruning_graph, range(3))])
@@ -353,7 +358,7 @@ def test_the_class_offers_the_six_tools_and_nothing_else():
 def test_a_folder_gives_its_compression_graphs_however_they_were_saved(tmp_path):
     (run := tmp_path / "my-run").mkdir()
     (run / "graph.json").write_text(graph_text(pruning_graph(0)), "utf-16")
-    (run / "fft_ir.json").write_text('{"nodes": [], "options": []}')
+    shutil.copy(ROOT / "input_graphs/fir_filter_ir.json", run)
     (run / "plan.json").write_text('{"settings": {}}')
     assert "Compress my-run" in ToolEnv(run).reset()
     assert list(Catalog([run, SHIPPED[0]]).paths) == ["my-run", SHIPPED[0]]
