@@ -1,0 +1,43 @@
+"""onnxruntime-web's WASM build gives the answers of the native one."""
+
+import json
+
+import numpy as np
+import pytest
+from problems import residual_cnn, text_classifier
+
+from graphpress.techniques.settings import Setting, computes_of
+
+SCRIPT = """
+import * as ort from "onnxruntime-web";
+import { readFileSync } from "node:fs";
+
+ort.env.wasm.numThreads = 1;
+const session = await ort.InferenceSession.create(readFileSync(process.argv[2]), { executionProviders: ["wasm"] });
+const answers = [];
+for (const feed of JSON.parse(readFileSync(process.argv[3]))) {
+  const tensors = Object.entries(feed).map(([name, [type, dims, values]]) =>
+    [name, new ort.Tensor(type, type === "int64" ? values.map(BigInt) : values, dims)]);
+  answers.push(Array.from((await session.run(Object.fromEntries(tensors))).logits.data));
+}
+console.log(JSON.stringify(answers));
+"""
+
+
+@pytest.mark.parametrize("make", [residual_cnn, text_classifier])
+@pytest.mark.parametrize("compute", [0, 1, -1], ids=["float", "static", "dynamic"])
+def test_wasm_agrees_with_native(node, tmp_path, make, compute):
+    net = make()
+    builder, bits = net.builder(), [3, 4, 8, 5, 7]
+    computes = [(computes_of(layer) * 2)[compute] for layer in builder.layers]
+    model = builder.build(dict(enumerate(map(Setting, bits, computes))))
+    (tmp_path / "model.onnx").write_bytes(model)
+    feeds = [{name: [x.dtype.name, x.shape, x.ravel().tolist()] for name, x in feed.items()} for feed in net.feeds]
+    (tmp_path / "feeds.json").write_text(json.dumps(feeds))
+    found, native = (
+        np.array(json.loads(node(SCRIPT, tmp_path / "model.onnx", tmp_path / "feeds.json"))),
+        net.outputs(model),
+    )
+    errors = np.abs(found - native).max(1) / native.std()
+    assert np.median(errors) < 1e-5
+    assert errors.max() < 0.02  # a value that lies between two int8 codes may go either way
