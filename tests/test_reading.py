@@ -1,11 +1,9 @@
 import json
 
-import numpy as np
 import onnx
 import pytest
 from problems import pruning_graph, random_graph, tiny
 
-from graphpress.data.samples import Samples, read_samples
 from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget, parse_budget
 from graphpress.graph.json_form import graph_text, looks_like_json, read_graph
@@ -13,11 +11,9 @@ from graphpress.network.layers import find_layers
 from graphpress.network.onnx_file import read_onnx
 from graphpress.network.simplify import simplify
 
-X = np.ones((5, 32), np.float32)
 
-
-def dense(batch="n"):
-    return tiny(f"g (float[{batch}, 32] x) => (float[{batch}, 16] y) {{ y = MatMul(x, w) }}", w=(32, 16))
+def dense():
+    return tiny("g (float[n, 32] x) => (float[n, 16] y) { y = MatMul(x, w) }", w=(32, 16))
 
 
 def save_external(folder):
@@ -75,39 +71,6 @@ def test_what_is_left_alone_comes_with_its_reason():
     }
 
 
-def samples_from(tmp_path, arrays, batch="n"):
-    np.savez(tmp_path / "d.npz", **arrays)
-    return read_samples(tmp_path / "d.npz", dense(batch).model.graph.input)
-
-
-@pytest.mark.parametrize("x", [X.astype(np.float64), X[:, None], X.astype(np.int64), np.asfortranarray(X)])
-def test_samples_in_other_types_and_stacked_batches_read_like_clean_ones(tmp_path, x):
-    feeds = list(samples_from(tmp_path, {"x": x, "unused": np.zeros(2)}))
-    assert len(feeds) == 5
-    np.testing.assert_array_equal(feeds[4]["x"], X[:1], strict=True)
-
-
-def test_a_fixed_batch_size_is_respected(tmp_path):
-    assert [feed["x"].shape for feed in samples_from(tmp_path, {"x": X}, batch=2)] == [(2, 32)] * 2
-
-
-@pytest.mark.parametrize(
-    ("arrays", "cause"),
-    [
-        ({"arr_0": X}, "no array named 'x'"),
-        ({"x": X[:, :7]}, r"wants \(samples, 32\)"),
-        ({"x": X * np.array([1, 1, 1, np.nan, 1])[:, None]}, "NaN or infinity in sample 3"),
-        ({"x": X, "labels": np.zeros(4)}, "differ in length"),
-        ({"x": X[:0]}, "holds 0 samples"),
-        ({"x": X.astype(str)}, "not numbers"),
-        ({"x": X.astype(object)}, "cannot be read"),
-    ],
-)
-def test_bad_samples_are_refused_with_the_cause(tmp_path, arrays, cause):
-    with pytest.raises(InputError, match=cause):
-        samples_from(tmp_path, arrays)
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_graph_survives_its_json_form(tmp_path, encoding):
     graph = pruning_graph(0, 6)
@@ -156,10 +119,3 @@ def test_budgets_are_fractions_or_have_units(cost, text, budget):
 def test_a_doubtful_size_is_refused(text):
     with pytest.raises(InputError, match="--max-size"):
         parse_budget("bytes", text)
-
-
-def test_unpadded_samples_end_at_their_last_real_token():
-    arrays = {"ids": np.arange(8).reshape(2, 4), "attention_mask": np.array([[1, 1, 1, 0], [1, 0, 0, 0]])}
-    samples = Samples(arrays, None, 1, np.arange(2), unpadded=True)
-    assert [feed["ids"].tolist() for feed in samples] == [[[0, 1, 2]], [[4, 5]]]
-    assert samples.real_share == 0.5

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,50 +21,65 @@ UNLABELLED = -100  # of a token, as in PyTorch
 
 
 def _key(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    """macOS gives the accents of folder names as characters of their own."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip("\"' \t").split())
 
 
-def _class_list(context: Context, near: Path | None) -> tuple[Sequence[str], object]:
-    """The names in the model's order, and where they are from."""
+def _class_lists(context: Context, near: object) -> Iterator[tuple[Sequence[str], object]]:
+    """The names in the model's order, and where they are from; the best source first."""
     context.used.add("classes")
-    folders = [folder for folder in (near, near.absolute().parent) if folder.is_dir()] if near else []
-    beside = (file for folder in folders for file in sorted(folder.iterdir()) if file.name.lower() in CLASS_LISTS)
-    if not (path := context.options.classes or next(beside, None)):
-        return context.own.classes, "the model's config"
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than 20 MB, too large for a list of classes. Check the path.")
-    with open_text(path) as file:
-        return [line.strip() for line in file if line.strip()], path
+    given, count = context.options.classes, context.class_count
+    folders = [folder for folder in (near, near.absolute().parent) if folder.is_dir()] if isinstance(near, Path) else []
+    beside = [file for folder in folders for file in sorted(folder.iterdir()) if file.name.lower() in CLASS_LISTS]
+    for path in [given] if given else beside:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than 20 MB, too large for a list of classes. Check the path.")
+        with open_text(path) as file:
+            names = [line.strip() for line in file if _key(line)]
+        # One line too many or too few, such as a title, would shift every class after it.
+        fault = f"{path} lists {len(names)} classes, and the model has {count}"
+        if count in (None, len(names)):
+            yield names, path
+        elif given:
+            raise InputError(f"{fault}. List each once, one a line, with no title.")
+        else:
+            context.progress.warn(f"{fault}, so that list was not used.")
+    if not given:
+        yield context.own.classes, "the model's config"
 
 
 def _indices(classes: Sequence[str]) -> dict[str, int]:
-    """A line such as 'n01440764 tench, Tinca tinca' also answers to its first word and to each of its parts."""
-    found: dict[str, set[int]] = {}
+    """A line such as 'n01440764 tench, Tinca tinca' also answers to its id and to each name, unless others do too."""
+    parts, wholes = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
     for index, line in enumerate(classes):
-        for name in (*line.split()[:1], *re.split(r"[,;\t]", line)):
-            found.setdefault(_key(name), set()).add(index)
-    parts = {name: min(indices) for name, indices in found.items() if len(indices) == 1}
-    return parts | {_key(line): index for index, line in enumerate(classes)}
+        wholes[_key(line)].add(index)
+        with_id = re.fullmatch(r"([a-z]?[0-9]+)[:.]?\s+(.*)", line)
+        for name in re.split(r"[,;\t]", ",".join(with_id.groups()) if with_id else line):
+            parts[_key(name)].add(index)
+    return {name: min(indices) for name, indices in (parts | wholes).items() if len(indices) == 1}
 
 
 def class_indices(names: Iterable[str], context: Context, source: object) -> dict[str, int] | None:
     """The index of each name; None, with a warning, where the model's order of classes cannot be known."""
-    names = sorted(set(names))
-    classes, origin = _class_list(context, source if isinstance(source, Path) else None)
-    known = _indices(classes)
-    if not (unknown := [name for name in names if _key(name) not in known]):
-        context.progress.note(f"Classes of {source}: numbered as in {origin}.")
-        return {name: known[_key(name)] for name in names}
-    if context.options.classes:
-        raise InputError(
-            f"{source} has the class {unknown[0]!r}, which {origin} does not list. "
-            "List every class there, one a line, in the order of the model's outputs."
-        )
+    names = unknown = sorted(set(names))
+    for classes, origin in _class_lists(context, source):
+        known = _indices(classes)
+        if not (unknown := [name for name in names if _key(name) not in known]):
+            context.progress.note(f"Classes of {source}: numbered as in {origin}.")
+            return {name: known[_key(name)] for name in names}
     if all(re.fullmatch(r"-?[0-9]{1,9}", name.strip()) for name in names):
         return {name: int(name) for name in names}
-    if len(names) == context.class_count:
+    if context.options.classes:
+        raise InputError(
+            f"{source} has the class {unknown[0]!r}, which {context.options.classes} does not list, or lists twice. "
+            "List every class there, one a line, in the order of the model's outputs."
+        )
+    keys = list(dict.fromkeys(map(_key, names)))
+    keys = keys if len(keys) == len(names) else sorted(keys)  # a class in two spellings has no one place
+    if len(keys) == context.class_count:
         context.progress.note(f"Classes of {source}: numbered in sorted order. --classes gives another.")
-        return {name: index for index, name in enumerate(names)}
+        places = {key: index for index, key in enumerate(keys)}
+        return {name: places[_key(name)] for name in names}
     context.progress.warn(
         f"The labels of {source}, such as {unknown[0]!r}, were not used, as their order in the model is not known. "
         "Give --classes FILE, with one name a line."
@@ -73,7 +90,7 @@ def class_indices(names: Iterable[str], context: Context, source: object) -> dic
 def numeric_labels(labels: Sequence[Array], context: Context, source: object) -> Sequence[Array] | None:
     if all(label.dtype.kind in "biuf" for label in labels):
         return labels
-    texts = [label.astype(str) for label in labels]
+    texts = [np.char.decode(x, "utf-8", "replace") if x.dtype.kind == "S" else x.astype(str) for x in labels]
     indices = class_indices((name for text in texts for name in text.reshape(-1).tolist() if name), context, source)
     if indices is None:
         return None

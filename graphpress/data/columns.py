@@ -9,12 +9,13 @@ from typing import Any
 
 from graphpress.data.context import Context
 from graphpress.data.delimited import column_key
+from graphpress.data.inputs import Input, required
 from graphpress.data.numbers import is_number
 from graphpress.data.options import TABLE_OPTIONS
 from graphpress.data.tokens import takes_text
 from graphpress.errors import InputError
 
-LABEL_NAMES = ("label", "labels", "target", "class", "y", "ner_tags", "tags", "category", "sentiment")
+LABEL_NAMES = ("label", "labels", "target", "targets", "class", "y", "ner_tags", "tags", "category", "sentiment")
 QUERY_NAMES = ("query_id", "qid", "queries")
 ID_NAMES = ("", "id", "idx", "index", "unnamed:_0", "row")
 PAIR_NAMES = (
@@ -51,7 +52,8 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
         raise InputError(f"{path} has no column {name!r}. It has {_listed(list(example))}.")
 
     chosen = [named(name) for name in options.columns or ()]
-    taken = {*chosen, *(by_key.get(column_key(item.name)) for item in context.inputs)}
+    own = {item.name: by_key[key] for item in context.inputs if (key := column_key(item.name)) in by_key}
+    taken = {*chosen, *own.values()}
 
     def role(given: str | None, names: tuple[str, ...]) -> str | None:
         usual = (by_key[key] for key in names if key in by_key and by_key[key] not in taken)
@@ -59,10 +61,9 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
 
     label, query = role(options.label_column, LABEL_NAMES), role(options.query_column, QUERY_NAMES)
     free = [name for name in example if name not in (label, query)]
-    needed = [item for item in context.inputs if not item.optional] or context.inputs[:1]
-    if not chosen and all(column_key(item.name) in by_key for item in needed):
-        fed = [item.name for item in context.inputs if column_key(item.name) in by_key]
-        return Roles([], {name: [by_key[column_key(name)]] for name in fed}, label, query)
+    needed = required(context.inputs)
+    if not chosen and all(item.name in own and _fills(example[own[item.name]], item) for item in needed):
+        return Roles([], {name: [column] for name, column in own.items()}, label, query)
     worded = [name for name in chosen or free if _is_text(example[name]) and column_key(name) not in ID_NAMES]
     if takes_text(context) or (worded and needed[0].dtype is not None and needed[0].dtype.kind != "f"):
         texts = chosen or _text_columns(by_key, worded)
@@ -71,10 +72,10 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
         return Roles(texts, {}, label, query or (texts[0] if texts[1:] else None))
     if len(needed) > 1:
         raise InputError(
-            f"{path} needs a column named after each input of the model: {_listed([i.name for i in needed])}."
+            f"{path} needs a column for each input of the model: {_listed([item.name for item in needed])}. "
+            "Name them so; where an input takes several numbers, give lists in JSON Lines, or an npz file."
         )
-    sizes = [needed[0].size(axis) for axis in range(1, len(needed[0].dims or ()))]
-    count = math.prod(filter(None, sizes)) if sizes and all(sizes) else None
+    count = _feature_count(needed[0])
     if label and not options.label_column and column_key(label) == "y" and len(free) + 1 == count:
         label, free = None, [name for name in example if name != query]  # a coordinate
     features = chosen or [name for name in free if column_key(name) not in ID_NAMES]
@@ -84,6 +85,16 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
             "Name them with --columns, or the column of the labels with --label-column."
         )
     return Roles([], {needed[0].name: features}, label, query)
+
+
+def _feature_count(wanted: Input) -> int | None:
+    sizes = [wanted.size(axis) for axis in range(1, len(wanted.dims or ()))]
+    return math.prod(filter(None, sizes)) if wanted.dims and all(sizes) else None
+
+
+def _fills(value: Any, wanted: Input) -> bool:
+    """A column named x is but one feature of an input x that takes three."""
+    return not _is_text(value) and (isinstance(value, list) or _feature_count(wanted) == 1)
 
 
 def _is_text(value: Any) -> bool:

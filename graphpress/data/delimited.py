@@ -15,6 +15,7 @@ from graphpress.data.text_file import open_text
 from graphpress.errors import InputError
 
 DELIMITERS = "\t;,|"  # on a tie the first wins, as texts and decimal commas hold the later ones
+SPACED = {"delimiter": " ", "skipinitialspace": True, "quoting": csv.QUOTE_NONE}
 SURVEYED = 200  # rows
 Row = tuple[int, list[str]]  # its line, and its cells
 
@@ -64,27 +65,37 @@ def _survey(path: Path, dialect: dict[str, Any]) -> tuple[float, int]:
     return count / max(widths.total(), 1), width
 
 
-def _dialect(path: Path) -> tuple[dict[str, Any], int]:
+def _dialect(path: Path) -> dict[str, Any]:
     plain = {"delimiter": "\t", "quoting": csv.QUOTE_NONE}  # data sets write quotes in a TSV file as they come
     dialects: list[dict[str, Any]] = [{"delimiter": d, "skipinitialspace": d != "\t"} for d in DELIMITERS]
     surveys = [(dialect, *_survey(path, dialect)) for dialect in (dialects[0], plain, *dialects[1:])]
     several = [(dialect, share, width) for dialect, share, width in surveys if width > 1 and share >= 0.5]
+    if not several and _is_number_grid(path):
+        return SPACED
     if not several:
-        return plain if path.suffix.lower() == ".tsv" else dialects[2 if surveys[3][1] > 0.99 else 0], 1
+        return plain if path.suffix.lower() == ".tsv" else dialects[2 if surveys[3][1] > 0.99 else 0]
     best = max(share for _, share, _ in several)
     dialect, _, width = next(survey for survey in several if survey[1] >= 0.9 * best)
     if dialect["delimiter"] == "\t" and dialect is not plain:
         try:
-            quoted = all(len(cells) <= width for _, cells in _rows(path, dialect))
+            # A quote that opens one text and another that ends a later one would swallow the rows between.
+            rows = (cells for _, cells in _rows(path, dialect))
+            quoted = all(len(cells) <= width and not any("\n" in x and "\t" in x for x in cells) for cells in rows)
         except InputError:
             quoted = False
-        return dialect if quoted else plain, width
-    return dialect, width
+        return dialect if quoted else plain
+    return dialect
+
+
+def _is_number_grid(path: Path) -> bool:
+    """As np.savetxt writes one: numbers with spaces between them, perhaps below a header."""
+    rows = [cells for _, cells in itertools.islice(_rows(path, SPACED), SURVEYED)]
+    return any(cells[1:] for cells in rows[-1:]) and all(is_number(x) for cells in rows[1:] for x in cells if x)
 
 
 def read_delimited(path: Path, known: set[str]) -> Delimited:
     """`known` holds the names, in lower case, by which a header is recognised for sure."""
-    dialect, _ = _dialect(path)
+    dialect = _dialect(path)
     rows = list(itertools.islice(_rows(path, dialect), SURVEYED))
     if not rows:
         raise InputError(f"{path} holds no rows. Give a few hundred samples.")

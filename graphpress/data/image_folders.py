@@ -18,10 +18,11 @@ from graphpress.util.arrays import Feed
 from graphpress.util.parallel import parallel_map
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+UNREAD = (".heic", ".heif", ".jxl", ".dng", ".dcm")
 LITTER = (".", "__MACOSX", "@eaDir")  # hidden files, and the thumbnails that archivers and file servers leave
 
 
-def find_images(folder: Path) -> list[Path]:
+def _files(folder: Path) -> list[Path]:
     found, seen = list[Path](), set[str]()
     for root, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(root)) in seen:  # a link that leads back
@@ -29,15 +30,18 @@ def find_images(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(LITTER))
-        found += (Path(root, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(LITTER))
+        found += (Path(root, name) for name in files if not name.startswith(LITTER))
     return sorted(found)
 
 
 def read_images(folder: Path, context: Context, most: int) -> Samples:
-    if not (everything := find_images(folder)):
+    files = _files(folder)
+    if unread := [path for path in files if path.suffix.lower() in UNREAD]:
+        context.progress.warn(f"{len(unread)} image(s) such as {unread[0]} were left out. Convert them to JPEG or PNG.")
+    if not (everything := [path for path in files if path.suffix.lower() in SUFFIXES]):
         raise InputError(
-            f"{folder} holds no JPEG, PNG, BMP, WebP, TIFF, GIF, PPM or AVIF image, and no splits named calib or train. "
-            "Convert the images, or name the file of samples itself."
+            f"{folder} holds no JPEG, PNG, BMP, WebP, TIFF, GIF, PPM or AVIF image, and no split named calib, train "
+            "or val. Convert the images, or name the file of samples itself."
         )
     filed = [path for path in everything if path.parent != folder]
     if by_class := len(filed) > len(everything) / 2:

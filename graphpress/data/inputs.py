@@ -37,7 +37,14 @@ def inputs_of(model: onnx.ModelProto) -> list[Input]:
         if not value.type.HasField("tensor_type") or (tensor.HasField("shape") and not dims):
             raise InputError(f"Input {value.name!r} is not a tensor with a batch axis. Export the model with it fixed.")
         inputs.append(Input(value.name, helper.tensor_dtype_to_np_dtype(tensor.elem_type), dims or None))
+    if not inputs:
+        raise InputError("The model has no input. Export it with its samples as inputs, not as constants.")
     return inputs
+
+
+def required(inputs: Sequence[Input]) -> list[Input]:
+    """The first, where a module's `forward` gives each a default."""
+    return [item for item in inputs if not item.optional] or list(inputs[:1])
 
 
 def batch_of(inputs: Sequence[Input]) -> int:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-SPACES = re.compile("[ \u00a0\u202f'\u2019]")  # between thousands
+SPACES = re.compile("(?<=[0-9])[ \u00a0\u202f'\u2019](?=[0-9]{3}(?![0-9]))")  # between thousands
 NUMBER = re.compile(r"[-+]?(?=[.,]?[0-9])[0-9.,]+(e[-+]?[0-9]+)?", re.IGNORECASE)
 THOUSANDS = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+") for mark in ".,"}
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
 def _bare(text: str) -> str:
-    return SPACES.sub("", text).replace("\u2212", "-")
+    return SPACES.sub("", text.strip()).replace("\u2212", "-")
 
 
 def is_number(text: str) -> bool:

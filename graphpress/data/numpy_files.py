@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 
 from graphpress.data.classes import numeric_labels
 from graphpress.data.context import Context
-from graphpress.data.inputs import batch_of, fit_sample
+from graphpress.data.inputs import batch_of, fit_sample, required
 from graphpress.data.samples import LABELS, QUERIES, Samples, draw, numbered
 from graphpress.data.spool import MAX_LABEL_SIZE, ArrayFile, temporary_file
 from graphpress.errors import InputError, first_line
@@ -68,7 +68,7 @@ def read_numpy(path: Path, context: Context, most: int) -> Samples:
 
 
 def _npy(path: Path, context: Context) -> dict[str, _Stored]:
-    needed = [item.name for item in context.inputs if not item.optional] or [context.inputs[0].name]
+    needed = [item.name for item in required(context.inputs)]
     if len(needed) > 1:
         raise InputError(f"{path} holds one array, and the model takes {', '.join(needed)}. Save them with np.savez.")
     return {needed[0]: _stored(ArrayFile(path.open("rb")), 0, path.stat().st_size)}
@@ -89,6 +89,8 @@ def _npz(path: Path, context: Context) -> dict[str, _Stored]:
         if sum(item.file_size for item in members.values() if item.compress_type) > MAX_UNPACKED_BYTES:
             raise InputError(f"{path} unpacks to more than 16 GB, the limit. Save fewer samples, or with np.savez.")
         for name, item in members.items():
+            if item.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or item.header_offset < 0:
+                raise ValueError("it is damaged, or not compressed as NumPy does it")
             if item.compress_type:
                 with archive.open(item) as packed:
                     shutil.copyfileobj(packed, (unpacked := temporary_file()).file)

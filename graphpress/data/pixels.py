@@ -11,12 +11,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from graphpress.data.context import Context
-from graphpress.data.inputs import Input
+from graphpress.data.inputs import Input, required
 from graphpress.data.options import IMAGE_OPTIONS, DataOptions, Size, flag_of
 from graphpress.errors import InputError, first_line
 from graphpress.util.arrays import Feed
 
 MAX_PIXELS = 80_000_000
+SCALING = ("pixel_max", "mean", "std")
 LETTERBOX_GREY = (114, 114, 114)  # what the YOLO family is trained with
 # Pillow knows more formats, and hands some of them to other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
@@ -57,7 +58,7 @@ class _Steps:
     def __call__(self, image: Image.Image) -> Feed:
         options = self.options
         if options.letterbox:
-            image = ImageOps.pad(image, _width_height(options.letterbox), Image.Resampling.BILINEAR, LETTERBOX_GREY)
+            image = _letterboxed(image, _width_height(options.letterbox))
         if self.resize:
             shorter = [int(side * self.resize[0] / min(image.size)) for side in image.size]
             size = _width_height(self.resize) if len(self.resize) > 1 else (shorter[0], shorter[1])
@@ -86,6 +87,14 @@ class _Steps:
         return ", ".join([*steps, "channels last" if self.channels_last else "channels first"])
 
 
+def _letterboxed(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    scale, canvas = min(size[0] / image.width, size[1] / image.height), Image.new("RGB", size, LETTERBOX_GREY)
+    width, height = (max(round(side * scale), 1) for side in image.size)
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+    return canvas
+
+
 def _width_height(size: Size) -> tuple[int, int]:
     return size[-1], size[0]
 
@@ -99,11 +108,16 @@ def image_steps(context: Context) -> tuple[Callable[[Image.Image], Feed], str]:
     steps = _steps_for(_image_input(context.inputs), options)
     if first_time:
         context.progress.note(f"Images: {steps}.")
+    if context.own.image and not options.given(SCALING):
+        context.progress.warn(
+            "The image flags replaced all of the model's own preprocessing, so pixels run from 0 to 1. "
+            "If the model normalises them, add --mean and --std."
+        )
     return steps, str(steps)
 
 
 def _image_input(inputs: list[Input]) -> Input:
-    needed = [item for item in inputs if not item.optional] or inputs[:1]
+    needed = required(inputs)
     if len(needed) != 1 or len(needed[0].dims or "nchw") != 4:
         takes = ", ".join(f"{item.name!r} {item.dims or ''}" for item in needed)
         raise InputError(
@@ -119,12 +133,20 @@ def _steps_for(wanted: Input, options: DataOptions) -> _Steps:
     height, width = (wanted.size(axis) for axis in ((1, 2) if last else (2, 3)))
     if channels not in (1, 3):
         raise InputError(f"The model takes {channels} channels, which images do not have. Give an npz file.")
-    if raw and (scaling := options.given(("pixel_max", "mean", "std"))):
+    if raw and (scaling := options.given(SCALING)):
         raise InputError(f"The model takes {wanted.dtype} pixels, which {flag_of(scaling[0])} cannot scale. Drop it.")
     if any(len(values) not in (1, channels) for values in (options.mean, options.std) if values):
         raise InputError(f"The model takes {channels} channel(s). Give --mean and --std one value, or one for each.")
+    if options.bgr and channels == 1:
+        raise InputError("The model takes grey images. Drop --bgr.")
     resize, sized = options.resize, options.crop or options.letterbox
-    if not sized and not (resize and len(resize) > 1) and height and width:
+    final = sized or (resize if resize and len(resize) > 1 else None)
+    if final and (height or final[0], width or final[-1]) != (final[0], final[-1]):
+        raise InputError(
+            f"The model takes images of {height or 'any'}x{width or 'any'} pixels, and the flags make them "
+            f"{final[0]}x{final[-1]}. Change --crop, --letterbox or --resize."
+        )
+    if not final and height and width:
         if not resize:
             return _Steps(wanted.name, channels, last, options, (height, width), raw)
         options = replace(options, crop=(height, width))

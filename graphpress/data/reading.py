@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphpress.data.batches import read_batches
 from graphpress.data.context import Context
-from graphpress.data.image_folders import read_images
+from graphpress.data.image_folders import LITTER, read_images
 from graphpress.data.numpy_files import read_numpy
 from graphpress.data.options import Given, Held
 from graphpress.data.samples import Samples
@@ -25,6 +25,7 @@ OTHER_FORMATS = {
     b"PAR1": "a Parquet file. Save it as CSV or JSON Lines, or load it in file.py:function",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save its sheet as CSV",
+    b"\x89HDF": "an HDF5 file. Save the samples with np.savez, or load them in file.py:function",
     b"\x89PNG": "one image. Give a folder of a few hundred",
     b"\xff\xd8\xff": "one image. Give a folder of a few hundred",
     b"version https://git-lfs": "a Git LFS pointer, not the samples. Run `git lfs pull` to fetch them",
@@ -40,7 +41,10 @@ def splits_in(given: Given) -> dict[str, Given]:
         matches = [[entry for entry in entries if entry.stem.lower() == name] for name in names]
         if only := next((some[0] for some in matches if len(some) == 1), None):
             found[flag] = only
-    other_folders = sum(entry.is_dir() and entry not in found.values() for entry in entries)
+    if "val" in found and "data" not in found:
+        found["data"] = found.pop("val")
+    usual = {name for names in SPLIT_NAMES.values() for name in names}
+    other_folders = sum(x.is_dir() and x.name.lower() not in usual and not x.name.startswith(LITTER) for x in entries)
     # Beside many other folders, `train` is one of the classes.
     return found if "data" in found and other_folders < len(found) else {"data": given}
 

@@ -71,15 +71,13 @@ def spool(records: Iterable[Record], context: Context, source: object, most: int
                 f"In {source}, {record.place} has {_shapes(places[-1])} and the first sample {_shapes(places[0])}. "
                 "Give all the same inputs and, as the model fixes its batch, pad them to one shape."
             )
-        if record.label is not None and np.size(record.label) <= MAX_LABEL_SIZE:
-            labels.append(np.array(record.label))
+        labels += _usable(record.label)
         queries += [] if record.query is None else [record.query]
         if len(places) == most or store.file.tell() > MAX_BYTES:
             break
     if 0 < len(labels) < len(places):
-        context.progress.warn(
-            f"The labels of {source} were not used, as {len(places) - len(labels)} samples have none."
-        )
+        lacking = len(places) - len(labels)
+        context.progress.warn(f"The labels of {source} were not used, as {lacking} sample(s) have none.")
 
     def read(row: int) -> Feed:
         return {name: store.read(place) for name, place in places[row].items()}
@@ -87,6 +85,15 @@ def spool(records: Iterable[Record], context: Context, source: object, most: int
     groups = numbered(queries) if queries and len(queries) == len(places) else None
     known = numeric_labels(labels, context, source) if labels and len(labels) == len(places) else None
     return Samples(read, draw(len(places), most, context.seed, groups), batch, known, groups, content.hexdigest())
+
+
+def _usable(label: Any) -> list[Array]:
+    """Nothing for what no metric reads, such as a detector's targets."""
+    try:
+        array = np.array(label)
+    except (ValueError, TypeError, RuntimeError):
+        return []
+    return [array] if array.dtype.kind in "biufUS" and array.size <= MAX_LABEL_SIZE else []
 
 
 def _shapes(places: dict[str, Place]) -> dict[str, tuple[int, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from graphpress.data.columns import KNOWN_NAMES, Roles, assign_roles
 from graphpress.data.context import Context
-from graphpress.data.delimited import column_key, read_delimited
+from graphpress.data.delimited import SURVEYED, column_key, read_delimited
 from graphpress.data.inputs import Input
 from graphpress.data.numbers import decimal_marks, is_number, parse_number
 from graphpress.data.samples import Samples, draw, numbered
@@ -36,8 +37,8 @@ def read_table(path: Path, context: Context, most: int) -> Samples:
     for _, row in rows():
         count += 1
         queries += [hash(str(row.get(roles.query)))] if roles.query else []
-        if not marks:
-            marks = decimal_marks(cell for name in numeric if isinstance(cell := row.get(name or ""), str))
+        if not marks or count <= SURVEYED:
+            marks |= decimal_marks(cell for name in numeric if isinstance(cell := row.get(name or ""), str))
     wanted = set(draw(count, most, context.seed, numbered(queries) if queries else None).tolist())
     taken = (pair for number, pair in enumerate(rows()) if number in wanted)
     records = (_record(row, roles, marks, context, f"{place} of {path}") for place, row in taken)
@@ -57,7 +58,9 @@ def _rows_of(path: Path, context: Context) -> Rows:
     known = KNOWN_NAMES | {column_key(name) for name in named if name and not name.isdecimal()}
     first = head.partition("\n")[0].split("\t")
     tabbed = len(first) > 1 and any(column_key(cell) in known for cell in first)  # a spreadsheet's .txt
-    if takes_text(context) and suffix not in (".csv", ".tsv") and not tabbed and not any(named):
+    whole_numbers = all(item.dtype is not None and item.dtype.kind == "i" for item in context.inputs)
+    prose = takes_text(context) or (whole_numbers and not re.search("[0-9]", head.rstrip().rpartition("\n")[2]))
+    if prose and suffix not in (".csv", ".tsv") and not tabbed and not any(named):
         return lambda: ((place, {"text": line}) for place, line in _lines(path))
     table = read_delimited(path, known | {column_key(item.name) for item in context.inputs})
     return lambda: ((f"line {line}", row) for line, row in table)
@@ -109,8 +112,6 @@ def _record(row: dict[str, Any], roles: Roles, marks: set[str], context: Context
     label = None if label == "" or not roles.label else label
     if roles.label and isinstance(label, str) and is_number(label) and not context.options.classes:
         label = number(roles.label)
-    if isinstance(label, dict) or (isinstance(label, list) and any(isinstance(x, list | dict | None) for x in label)):
-        label = None
     if not roles.texts:
         inputs = {item.name: item for item in context.inputs}
         values = {name: _shaped(list(map(number, names)), inputs[name]) for name, names in roles.features.items()}

@@ -51,23 +51,27 @@ def text_record(texts: Sequence[Text], context: Context, place: str, label: Any 
     if fixed and context.options.max_length not in (None, fixed):
         raise InputError(f"The model takes exactly {fixed} tokens. Drop --max-length.")
     length, split = fixed or context.options.max_length or min(stated, default=MAX_LENGTH), isinstance(texts[0], list)
-    encoded = tokenizer(
-        *(text[: CHARACTERS_PER_TOKEN * length] for text in texts),
-        truncation=True,
-        max_length=length,
-        is_split_into_words=split,
-        return_token_type_ids=True,
-        return_attention_mask=True,
-    )
+    try:
+        encoded = tokenizer(
+            *(text[: CHARACTERS_PER_TOKEN * length] for text in texts),
+            truncation=True,
+            max_length=length,
+            is_split_into_words=split,
+            return_token_type_ids=True,
+            return_attention_mask=True,
+        )
+    except Exception as error:  # the library raises plain exceptions
+        raise InputError(f"The text of {place} cannot be tokenised ({first_line(error)}). Mend it.") from error
     if not (count := len(encoded["input_ids"])):
         raise InputError(f"The text of {place} has no tokens. Remove it, or check the tokenizer.")
+    if count > length:
+        raise InputError(f"The text of {place} cannot be cut to {length} tokens. Raise --max-length.")
     if split and isinstance(label, list):
         label = _token_labels(label, encoded.word_ids(), len(texts[0]), place)
     padding, columns = (0, length - count if fixed or batch_of(inputs) > 1 else 0), {}
     for name in ("input_ids", "attention_mask", "token_type_ids"):
-        columns[name] = np.pad(
-            encoded[name], padding, constant_values=(name == "input_ids" and tokenizer.pad_token_id) or 0
-        )
+        filler = (tokenizer.pad_token_id or 0) if name == "input_ids" else 0
+        columns[name] = np.pad(encoded[name], padding, constant_values=filler)
     columns["position_ids"] = np.arange(count + padding[1])
     names = {item.name: ALIASES.get(plain := item.name.split(":")[0].lower(), plain) for item in inputs}
     names = dict.fromkeys(names, "input_ids") if len(names) == 1 else names

@@ -74,14 +74,12 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise InputError(f"is {meaning}")
     try:
         model = onnx.load_model_from_string(content)
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise InputError(f"is nested far more than {MAX_DEPTH} deep, the limit. Export a flatter model") from error
+    except DecodeError:  # protobuf does not tell damage from its own limit on nesting
         model = onnx.ModelProto()
     if not (model.graph.output and model.opset_import):
         raise InputError(
             "is neither a valid ONNX model nor a JSON graph, which starts with '{'. If it is a model, it is "
-            "truncated or damaged: download or export it again"
+            f"truncated or damaged, or nested more than {MAX_DEPTH} deep: download or export it again"
         )
     return model
 
