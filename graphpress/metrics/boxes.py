@@ -9,11 +9,17 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, softmax
 
+from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
 from graphpress.util.arrays import Array
 
 THRESHOLD, SUPPRESSION_IOU = 0.25, 0.45  # the usual ones of the YOLO family
 MAX_BOXES = 300  # of an image, before suppression
+NO_BOXES = (
+    "The original detects nothing in these samples, so any model would agree with it. "
+    "Give images that show its objects, and check their preprocessing."
+)
+Kind = Literal["probabilities", "objectness", "indexed", "sigmoid", "softmax"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Layout:
     classes: int | None = None  # an output of class indices
     transposed: bool = False  # channels come before candidates
     corners: bool = True  # or centres and sizes
-    kind: Literal["probabilities", "objectness", "indexed", "sigmoid", "softmax"] = "probabilities"
+    kind: Kind = "probabilities"
     threshold: float = THRESHOLD
 
     @property
@@ -93,6 +99,8 @@ def find_layout(names: Sequence[str], originals: Sequence[Answer], asked: bool) 
             np.concatenate([x.reshape(-1, x.shape[-1]) for x in part])
             for part in zip(*map(layout.columns, originals), strict=True)
         )
+        if not len(boxes) and layout.boxes != layout.scores:
+            raise InputError(NO_BOXES)
         if not len(boxes):
             continue
         corners, kind = bool((boxes[:, 2:] >= boxes[:, :2]).mean() > 0.99), _kind(scores, layout.boxes == layout.scores)
@@ -102,6 +110,8 @@ def find_layout(names: Sequence[str], originals: Sequence[Answer], asked: bool) 
             layout = replace(layout, corners=corners, kind=kind)
             # With no box above the usual threshold, a dead model would agree with the original.
             tops = [image.scores.max() for answer in originals for image in layout.decode(answer) if len(image.scores)]
+            if max(tops) <= 0:
+                raise InputError(NO_BOXES)
             found = np.mean(np.array(tops) >= THRESHOLD) >= 0.1
             return layout if found else replace(layout, threshold=max(float(np.median(tops)), 1e-30))
     return None
@@ -122,7 +132,9 @@ def _candidates(names: Sequence[str], originals: Sequence[Answer], asked: bool) 
         elif x.ndim == 3 and len({answer[index].shape[::2] for answer in originals}) == 1 and x.shape[2] > 4:
             found.append(Layout(index, index))
         if x.ndim == 3 and len({answer[index].shape[:2] for answer in originals}) == 1 and x.shape[1] > 4:
-            found.append(Layout(index, index, transposed=True))
+            # Where both would fit, as with boxes from 0 to 1, the channels are the shorter axis.
+            ahead = found[-1:] == [Layout(index, index)] and x.shape[1] < x.shape[2]
+            found.insert(len(found) - ahead, Layout(index, index, transposed=True))
     return found
 
 
@@ -130,20 +142,14 @@ def _names_classes(name: str, values: Array) -> bool:
     return values.dtype.kind in "iu" or any(word in name.lower() for word in ("label", "class"))
 
 
-def _kind(
-    scores: Array, joined: bool
-) -> Literal["probabilities", "objectness", "indexed", "sigmoid", "softmax"] | None:
+def _kind(scores: Array, joined: bool) -> Kind | None:
     unit = (scores.min(0) >= 0) & (scores.max(0) <= 1)
     if joined and len(unit) == 2 and unit[0] and (scores[:, 1] == scores[:, 1].round()).all():
         return "indexed"
+    if not unit.all() and joined:
+        return None
     if not unit.all():
-        return (
-            None
-            if joined
-            else "softmax"
-            if len(unit) > 1 and (scores.argmax(1) == len(unit) - 1).mean() > 0.5
-            else "sigmoid"
-        )
+        return "softmax" if len(unit) > 1 and (scores.argmax(1) == len(unit) - 1).mean() > 0.5 else "sigmoid"
     # Where a first score says whether there is an object at all, the classes' scores stay high without one.
     empty = joined and len(unit) > 1 and np.median(scores[:, 0]) < 0.05 and np.median(scores[:, 1:].sum(1)) > 0.5
     return "objectness" if empty else "probabilities"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ VALUE_NAMES = re.compile("embed|feat|hidden|pool|box|regress", re.IGNORECASE)
 TOKEN_STATES = re.compile("last_hidden_state|token_embed", re.IGNORECASE)
 CACHE_NAMES = re.compile("^present|past|key_values", re.IGNORECASE)  # a decoder's state, not its answer
 MIN_EMBEDDING = 8  # dimensions
+MAX_LOGIT = 60  # the softmax of larger values, such as prices or pixels, is decisive whatever they mean
 
 
 @dataclass(frozen=True)
@@ -102,27 +104,23 @@ def _judged(names: Sequence[str], originals: Answers, raw: Answer) -> list[_Outp
 
 def _recognised(outputs: list[_Output], truth: Truth) -> str:
     labels = None if truth.labels is None else np.concatenate([x.reshape(-1) for x in truth.labels])
-    whole = (
-        labels is not None
-        and len(outputs) == 1
-        and bool((labels == labels.round(0)).all() if labels.dtype.kind == "f" else True)
-    )
+    fractions = labels is not None and labels.dtype.kind == "f" and bool((labels % 1 > 0).any())
     size = sum(x.size for x in outputs[0].values)
     if len(outputs) == 1 and outputs[0].floats:
         if size == truth.count and truth.queries is not None and len(set(truth.queries)) <= 0.75 * truth.count:
             return "ranking"
         one_hot = size > truth.count and all(x.sum() == 1 for x in truth.labels or ())
-        if labels is not None and len(labels) == size and set(labels.tolist()) == {0, 1} and not one_hot:
+        if labels is not None and len(labels) == size and set(labels.tolist()) in ({0, 1}, {-1, 1}) and not one_hot:
             return "binary"
     counted = labels is not None and (len(labels) == truth.count or len(labels) * outputs[0].width == size)
-    if all(_are_scores(x, whole and counted) for x in outputs):
+    if all(_are_scores(x, counted and not fractions and len(outputs) == 1, fractions) for x in outputs):
         return "classes"
-    return (
-        "embeddings" if all("embed" in x.name.lower() or _is_state(x) or _is_unit(x) for x in outputs) else "regression"
-    )
+    vectors = all("embed" in x.name.lower() or _is_state(x) or _is_unit(x) for x in outputs)
+    return "embeddings" if vectors else "regression"
 
 
-def _are_scores(output: _Output, labelled: bool) -> bool:
+def _are_scores(output: _Output, labelled: bool, has_targets: bool) -> bool:
+    """`labelled` is for labels that can be classes, and `has_targets` for fractions, which cannot."""
     if output.width < 2:
         return False
     if output.normalised or "logit" in output.name.lower():
@@ -130,11 +128,11 @@ def _are_scores(output: _Output, labelled: bool) -> bool:
     # Values between 0 and 1 are independent sigmoids; a softmax over them would hide any change.
     if VALUE_NAMES.search(output.name) or output.in_unit_range or _is_unit(output):
         return False
-    if labelled or output.per_token:
+    if labelled or has_targets or output.per_token:
         return labelled
     rows = np.concatenate(output.values)
     top = np.exp(log_softmax(rows, axis=1).max(1))
-    decisive = top.mean() > 0.6 + 0.4 / rows.shape[1] and len(set(rows.argmax(1))) > 1
+    decisive = top.mean() > 0.6 + 0.4 / rows.shape[1] and len(set(rows.argmax(1))) > 1 and abs(rows).max() < MAX_LOGIT
     return bool(SCORE_NAMES.search(output.name) or decisive)
 
 
@@ -149,7 +147,7 @@ def _is_unit(output: _Output) -> bool:
 
 def _embeddings(outputs: list[_Output], first_token: bool, batch: int) -> Embeddings | None:
     """What the model has pooled itself comes first. BERT's pooler_output is seldom what people use."""
-    vectors = [x for x in outputs if not x.per_token and x.values[0][0].size > 1 and x.floats]
+    vectors = [x for x in outputs if not x.per_token and math.prod(x.values[0].shape[1:]) > 1 and x.floats]
     pooled = [x for x in vectors if x.name != "pooler_output"]
     states = [x for x in outputs if x.per_token and x.width > 1]
     if states and (first_token or not pooled):

@@ -45,9 +45,11 @@ class Classes(Metric):
 
     def _constant_loss(self, originals: Answers) -> float:
         """The best constant is the mean of the probabilities, over samples and tokens alike."""
-        means = sum(np.exp(self.view(answer)[0]).mean(0) for answer in originals) / len(originals)
-        views = (self.view(answer)[0] for answer in originals)
-        loss = float(np.mean([self.distance([x], [np.log(np.clip(means, 1e-30, 1))[None]]) for x in views]))
+        totals = [np.zeros(x.shape[1]) for x in self.view(originals[0])]
+        for answer in originals:
+            totals = [total + np.exp(x).mean(0) for total, x in zip(totals, self.view(answer), strict=True)]
+        constant = [np.log((total / len(originals)).clip(1e-30))[None] for total in totals]
+        loss = float(np.mean([self.distance(self.view(answer), constant) for answer in originals]))
         return loss if loss > 1e-9 else 0.0
 
     def class_count(self, answer: Answer) -> int:
@@ -63,12 +65,14 @@ class Classes(Metric):
             return np.asarray(rows.argmax(1))
         if (self.name == "classes" and len(labels) != truth.count) or not (labels >= 0).any():
             return None
+        if classes == 2 and set(labels.tolist()) == {-1, 1}:  # -1 is the negative class here, not a missing label
+            return np.asarray(labels > 0, np.int64)
         if not np.isin(labels[labels >= 0], np.arange(classes)).all():
             raise InputError(
                 f"The labels run from {labels.min():g} to {labels.max():g}, but the model has {classes} classes. "
                 f"Give class indices from 0 to {classes - 1}, or leave the labels out."
             )
-        return labels.astype(np.int64)
+        return np.where(labels >= 0, labels, -1).astype(np.int64)
 
     def figures(self, originals: Answers, answers: Answers, truth: Truth, losses: Array) -> dict[str, Any]:
         before, after = self._top_classes(originals), self._top_classes(answers)

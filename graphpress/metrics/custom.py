@@ -38,6 +38,11 @@ class CustomDrop:
             return value if math.isfinite(value) else 100.0
 
         value, margin = drop(0, len(answers)), 0.0
+        if answers is originals and abs(value) > 1e-6:
+            raise InputError(
+                f"{self.name} gives {value:g} for the original itself. Let it return the drop, which is 0 for no "
+                "change and grows as the answers get worse."
+            )
         cuts = np.linspace(0, len(answers), BLOCKS + 1).astype(int).tolist()
         with suppress(InputError):  # a part may lack a class that the function needs
             margin = T95 * float(np.std(list(map(drop, cuts[:-1], cuts[1:])), ddof=1)) / math.sqrt(BLOCKS)

@@ -42,21 +42,36 @@ def variance_of(values: list[Array]) -> Array:
 
     Of two axes, the shorter is taken for the channels.
     """
-    alike = len({x.shape[1:] for x in values}) == 1
-    rows = np.concatenate(values if alike else [x.reshape(-1) for x in values])
+    if len({x.shape[1:] for x in values}) > 1:
+        return _ragged_variance(values)
+    rows = np.concatenate(values)
     if not rows.size or not (spread := rows.var(0)).any():
         return np.array(float(np.square(rows).sum()) / max(rows.size, 1) or 1.0)
-    if spread.ndim == 1 and alike:  # a column that hardly varies must not count as much as the others
-        return np.asarray(np.maximum(spread, 1e-8 * spread.max()) if _mixed(spread) else spread.mean())
+    if spread.ndim == 1 and _mixed(spread):  # a column that never varies has no scale of its own
+        return np.where(spread > 1e-12 * spread.max(), spread, spread.mean())
     if spread.ndim == 2:
         channels = spread.mean(int(spread.shape[1] > spread.shape[0]), keepdims=True)
         return np.asarray(channels.clip(1e-8 * channels.max()))
     return np.array(spread.mean())
 
 
+def _ragged_variance(values: list[Array]) -> Array:
+    """The channels are the last axis whose size stays the same. Their offsets are no part of the spread."""
+    axes = min(x.ndim for x in values) - 1
+    axis = next((-n for n in range(1, axes + 1) if len({x.shape[-n] for x in values}) == 1), None)
+    if axis is None:
+        return variance_of([x.reshape(-1) for x in values])
+    variance = variance_of([np.moveaxis(x, axis, -1).reshape(-1, x.shape[axis]) for x in values])
+    return variance.reshape(-1, *[1] * (-axis - 1))
+
+
 def _mixed(spread: Array) -> bool:
-    """Whether a few columns have scales so far apart that they must be different quantities."""
-    return len(spread) <= 128 and bool(spread.max() > 1e3 * np.quantile(spread, 0.25))
+    """Whether columns have scales so far apart that they must be different quantities.
+
+    Among a few, one is enough, as a score beside a box is. Among many features, some are always nearly silent.
+    """
+    varying = spread[spread > 1e-12 * spread.max()]
+    return len(spread) <= 128 and bool(spread.max() > 1e3 * np.quantile(varying, 0 if len(spread) <= 16 else 0.25))
 
 
 class Ranking(Regression):
