@@ -20,11 +20,11 @@ from graphpress.data.samples import Samples
 from graphpress.errors import InputError, first_line
 from graphpress.measure.runtime import open_session
 from graphpress.network.onnx_file import OnnxFile, read_onnx
-from graphpress.util.arrays import Feed
+from graphpress.util.arrays import Array, Feed
 
 OPSET = 18
-CHECKED_FEEDS = 4
-TOLERANCE = {2: 2e-2, 4: 2e-3}  # of the largest output, by the bytes of its type
+CHECKED_FEEDS = 8
+TOLERANCE = {"float16": 2e-2, "float32": 2e-3, "float64": 2e-3}  # of the output's scale; whole numbers must be equal
 Call = Callable[[dict[str, Tensor]], Any]  # the source, on inputs by name
 
 
@@ -91,8 +91,8 @@ def export_module(model: nn.Module, call: Call, samples: Samples, free: dict[str
                 faults.append(first_line(error))
             else:
                 return file
-    remedy = "" if len(faults) > 2 else "Install the newer exporter with pip install '.[export]', or e"
-    raise InputError(f"The model cannot be exported to ONNX: {faults[0]}. {remedy or 'E'}xport it yourself.")
+    newer = "" if importlib.util.find_spec("onnxscript") else ", or add the newer exporter: pip install '.[export]'"
+    raise InputError(f"The model cannot be exported to ONNX: {faults[0]}. Export it yourself{newer}.")
 
 
 def _export(flat: _Flat, example: Feed, outputs: list[str], axes: dict[str, dict[int, str]], dynamo: bool) -> OnnxFile:
@@ -127,6 +127,15 @@ def check_export(file: OnnxFile, call: Call, feeds: Sequence[Feed]) -> None:
         found = session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
         for (name, tensor), answer in zip(_expected(call, feed).items(), found, strict=True):
             wanted = tensor.double().numpy()
-            allowed = TOLERANCE.get(answer.itemsize, 2e-3) * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-9)
-            if answer.shape != wanted.shape or not np.allclose(answer, wanted, rtol=0, atol=allowed, equal_nan=True):
+            allowed = TOLERANCE.get(answer.dtype.name, 0) * _scale(wanted)
+            if answer.shape != wanted.shape or not np.isclose(answer, wanted, 0, allowed, equal_nan=True).all():
                 raise InputError(f"the export's output {name!r} differs from the model's own")
+
+
+def _scale(output: Array) -> Array:
+    """The largest value. With three axes it is that of a row or column, or boxes in pixels would hide the scores."""
+    sizes = np.abs(np.where(np.isfinite(output), output, 0))
+    largest = np.asarray(sizes.max(initial=1e-9))
+    if output.ndim != 3 or min(output.shape[1:]) < 2:
+        return largest
+    return np.asarray(np.minimum(sizes.max(1, keepdims=True), sizes.max(2, keepdims=True)).clip(largest / 100))

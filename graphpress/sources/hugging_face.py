@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import GraphpressError, InputError, first_line
 from graphpress.network.onnx_file import OnnxFile, read_onnx
 from graphpress.sources.export import export_module, silenced
-from graphpress.sources.pooling import Pooling, read_pooling
-from graphpress.sources.source import Source
+from graphpress.sources.pooling import Pooling, read_pooling, stated_metric
+from graphpress.sources.source import Source, class_count
 from graphpress.sources.torch_models import evaluating
 from graphpress.util.arrays import Feed
 from graphpress.util.extras import import_extra
@@ -39,22 +40,24 @@ def hub_source(name: str, trusted: bool) -> Source:
             folder = Path(name) if Path(name).is_dir() else _download(name, trusted)
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
             if ready := _ready_export(folder, trusted):
-                file = read_onnx(ready.resolve() if ready.is_symlink() else ready)
-                source = Source(inputs_of(file.model), lambda _: file, exported=False)
+                file = read_onnx(ready)
+                source = Source(inputs_of(file.model), lambda _: file, False, metric=stated_metric(folder, file.model))
                 return _with_config(source, config, folder, trusted)
             return model_source(_load(transformers, name, folder, config, trusted), folder, trusted)
     except GraphpressError:
         raise
     except Exception as error:  # the libraries' errors share no base class
         cause = first_line(error)
-        remedy = (
-            "If you trust its source, add --trust-input" if "custom code" in cause else "Check the name and the network"
-        )
-        what = (
-            "cannot be loaded"
-            if Path(name).is_dir()
-            else "does not exist here, and cannot be loaded from the Hugging Face Hub"
-        )
+        what, remedy = "cannot be loaded", "Copy or save the folder again"
+        if not Path(name).is_dir():
+            what, remedy = (
+                f"does not exist here, and {what} from the Hugging Face Hub",
+                "Check the name and the network",
+            )
+        if "custom code" in cause:
+            remedy = "If you trust its source, add --trust-input"
+        elif isinstance(error, ImportError):
+            remedy = "Install what it needs, or give its ONNX export"
         raise InputError(f"{name} {what} ({cause}). {remedy}.") from error
 
 
@@ -62,15 +65,28 @@ def _download(name: str, trusted: bool) -> Path:
     """Only one form of the weights: repositories often hold several, and exports for other runtimes."""
     hub = import_extra("huggingface_hub", "hf", name)
     code = ["*.py"] if trusted else []
-    for weights in (["model*.safetensors"], ["pytorch_model*.bin"] * trusted, ONNX_FILES):
+    for weights in (["model*.safetensors"], ["pytorch_model*.bin"] * trusted, [f"{x}*" for x in ONNX_FILES]):
         folder = Path(hub.snapshot_download(name, allow_patterns=[*SMALL_FILES, *code, *weights]))
         if any(next(folder.glob(pattern), None) for pattern in weights):
             break
     return folder
 
 
+def own_folder(name: str) -> Path | None:
+    """Of a loaded model, by its `name_or_path`: where its preprocessing and pooling are stated, if anywhere."""
+    if name and Path(name).is_dir():
+        return Path(name)
+    hub = import_extra("huggingface_hub", "hf", "A Hugging Face model")
+    with suppress(OSError, ValueError), silenced():
+        return Path(hub.snapshot_download(name, allow_patterns=SMALL_FILES))
+    return None
+
+
 def _ready_export(folder: Path, trusted: bool) -> Path | None:
-    if any(folder.glob("*.safetensors")) or (trusted and any(folder.glob("pytorch_model*.bin"))):
+    index = folder / "model.safetensors.index.json"  # transformers unpickles any other kind of shard that it names
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else ()
+    safe = any(folder.glob("*.safetensors")) and all(name.endswith(".safetensors") for name in shards)
+    if safe or (trusted and any(folder.glob("pytorch_model*.bin"))):
         return None
     if found := next((folder / name for name in ONNX_FILES if (folder / name).is_file()), None):
         return found
@@ -95,17 +111,21 @@ def _load(transformers: Any, name: str, folder: Path, config: Any, trusted: bool
     model, loading = auto.from_pretrained(folder, attn_implementation="eager", output_loading_info=True, **options)
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
         raise InputError(f"{name} has no weights for {missing[0]!r}, which would be random. Give a trained model.")
+    if loading["missing_keys"]:
+        if head:
+            raise InputError(f"{name} has no weights for its pooler, which would be random. Give a trained model.")
+        model.pooler = None  # an image embedder would answer through these random weights
     return model
 
 
-def model_source(model: Any, folder: Path | str, trusted: bool = False) -> Source:
-    """`folder` holds, or names, its tokenizer or image processor."""
+def model_source(model: Any, folder: Path | None, trusted: bool = False) -> Source:
+    """`folder` holds its tokenizer or image processor."""
     config, text = model.config, model.main_input_name == "input_ids"
     if not text and model.main_input_name != "pixel_values":
         raise InputError(
             f"The model takes {model.main_input_name}, not text or images. Export it to ONNX, and give that."
         )
-    pooling = None if any(head in type(model).__name__ for head in HEADS) else read_pooling(Path(folder), text)
+    pooling = None if any(head in type(model).__name__ for head in HEADS) else read_pooling(folder, text)
     names = TEXT_INPUTS[: 2 + (getattr(config, "type_vocab_size", 0) > 1)] if text else ("pixel_values",)
     dims = ("batch", "length") if text else ("batch", getattr(config, "num_channels", 3), "height", "width")
     inputs = [Input(name, np.dtype(np.int64 if text else np.float32), dims) for name in names]
@@ -135,25 +155,28 @@ def _outputs(model: Any, tensors: dict[str, Tensor], pooling: Pooling | None) ->
     )
 
 
-def _with_config(source: Source, config: Any, folder: Path | str, trusted: bool) -> Source:
+def _with_config(source: Source, config: Any, folder: Path | None, trusted: bool) -> Source:
     labels = getattr(config, "id2label", None) or {}
     classes = tuple(str(labels[key]) for key in sorted(labels))
+    classes = () if (source.metric or "").startswith("embeddings") else classes  # every config has two by default
     if source.inputs[0].dtype is not None and source.inputs[0].dtype.kind != "f":
         positions = getattr(config, "max_position_embeddings", None)
         own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)
     else:
         own = _image_preprocessing(source.inputs[0].name, folder, trusted, classes)
-    return replace(source, preprocessing=own, class_count=len(classes))
+    return replace(source, preprocessing=own, class_count=class_count(len(classes)))
 
 
-def _tokenizer(folder: Path | str, trusted: bool) -> Any:
-    if Path(folder).is_dir() and not any(Path(folder).glob("*token*")) and not any(Path(folder).glob("vocab*")):
+def _tokenizer(folder: Path | None, trusted: bool) -> Any:
+    if not folder or not (any(folder.glob("*token*")) or any(folder.glob("vocab*"))):
         return None  # transformers would make an empty one, to which every word is unknown
     with silenced():
         return load_tokenizer(str(folder), trusted)
 
 
-def _image_preprocessing(name: str, folder: Path | str, trusted: bool, classes: tuple[str, ...]) -> Preprocessing:
+def _image_preprocessing(name: str, folder: Path | None, trusted: bool, classes: tuple[str, ...]) -> Preprocessing:
+    if not folder:
+        return Preprocessing(classes=classes)
     transformers = import_extra("transformers", "hf", "An image processor")
     try:
         with silenced():

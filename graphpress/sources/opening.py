@@ -19,8 +19,9 @@ from graphpress.data.options import Given, Held
 from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import InputError
 from graphpress.network.onnx_file import read_onnx
-from graphpress.sources.hugging_face import hub_source, model_source
-from graphpress.sources.source import Source
+from graphpress.sources.hugging_face import hub_source, model_source, own_folder
+from graphpress.sources.pooling import stated_metric
+from graphpress.sources.source import Source, class_count
 from graphpress.sources.torch_models import load_program, module_source, program_source
 
 
@@ -31,15 +32,7 @@ def open_source(given: Given, trusted: bool) -> Source:
         return hub_source(given.as_posix(), trusted)
     if _is_program(given):
         return program_source(load_program(given, trusted))
-    source = _onnx_source(given)
-    folders = [given.parent, *[given.absolute().parent.parent] * (given.absolute().parent.name == "onnx")]
-    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
-    whole = all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs)
-    return (
-        replace(source, preprocessing=Preprocessing(lambda: load_tokenizer(str(beside))))
-        if beside and whole
-        else source
-    )
+    return _onnx_source(given)
 
 
 def _is_program(path: Path) -> bool:
@@ -52,20 +45,26 @@ def _onnx_source(path: Path) -> Source:
     file = read_onnx(path)
     shapes = [value.type.tensor_type.shape.dim for value in file.model.graph.output]
     classes = shapes[0][-1].dim_value if len(shapes) == 1 and len(shapes[0]) > 1 else 0
-    return Source(inputs_of(file.model), lambda _: file, exported=False, class_count=2 if classes == 1 else classes)
+    source = Source(inputs_of(file.model), lambda _: file, exported=False, class_count=class_count(classes))
+    # Hugging Face keeps exports in onnx/, below the files that describe them.
+    folders = [path.parent, *[path.absolute().parent.parent] * (path.absolute().parent.name == "onnx")]
+    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
+    if not beside or not all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs):
+        return source
+    own = Preprocessing(lambda: load_tokenizer(str(beside)))
+    return replace(source, preprocessing=own, metric=stated_metric(folders[-1], file.model))
 
 
 def _object_source(model: Any) -> Source:
     if isinstance(model, onnx.ModelProto | bytes):
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "model.onnx")).write_bytes(
-                model if isinstance(model, bytes) else model.SerializeToString()
-            )
+            path = Path(folder, "model.onnx")
+            path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
             return _onnx_source(path)
     if isinstance(model, torch.export.ExportedProgram):
         return program_source(model)
-    if "transformers" in sys.modules and isinstance(model, sys.modules["transformers"].PreTrainedModel):
-        return model_source(model, model.name_or_path)
+    if (transformers := sys.modules.get("transformers")) and isinstance(model, transformers.PreTrainedModel):
+        return model_source(model, own_folder(model.name_or_path))
     if isinstance(model, torch.nn.Module):
         return module_source(model)
     raise InputError(

@@ -19,3 +19,8 @@ class Source:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     metric: str | None = None  # where its config names the task
     class_count: int | None = None
+
+
+def class_count(scores: int) -> int | None:
+    """One score tells two classes apart; 0 stands for a number that is not known."""
+    return 2 if scores == 1 else scores or None

@@ -26,11 +26,8 @@ from graphpress.util.extras import import_extra
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[nn.Module]:
     """The module in eval mode on the CPU. The user's own ends up as it was."""
-    if any(
-        x.device.type != "cpu" or x.dtype == torch.bfloat16
-        for x in module.state_dict(keep_vars=True).values()
-        if isinstance(x, Tensor)
-    ):
+    tensors = (*module.parameters(), *module.buffers())
+    if any(x.device.type != "cpu" or x.dtype == torch.bfloat16 for x in tensors):
         module = copy.deepcopy(module).cpu().float()
     modes = {part: part.training for part in module.modules()}
     try:
@@ -83,7 +80,8 @@ def load_program(path: Path, trusted: bool) -> Any:
             return torch.export.load(file)
     except Exception as error:
         raise InputError(
-            f"{path} cannot be loaded ({first_line(error)}). Save it again with torch.export.save of torch {torch.__version__}."
+            f"{path} cannot be loaded ({first_line(error)}). "
+            f"Save it again with torch.export.save of torch {torch.__version__}."
         ) from error
 
 
