@@ -7,6 +7,7 @@ import copy
 import io
 import json
 import random
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,11 +15,15 @@ import numpy as np
 import onnx
 import pytest
 from google.protobuf.message import Message
+from PIL import Image
 from problems import pruning_graph
 from random_models import random_model
+from sample_readers import floats, read, token_inputs, word_pieces
 from seeds import seeds
 
 from graphpress.cli.main import main
+from graphpress.data.context import Preprocessing
+from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import InputError
 from graphpress.graph.json_form import graph_text, looks_like_json, read_graph
 from graphpress.measure.runtime import as_bad_input, open_session
@@ -35,6 +40,15 @@ NUMBERS = [0, 0, 1, -1, 2, 7, 2**31 - 1, 0.5, 1e-320, 1e29, 10**400, float("nan"
 TEXTS = ["", " ", "Width", "n0", "width0", "\ud800", "\0", "1", "../x", "x" * 5000, "<b>"]
 PLAN = {"format_version": 1, "seed": 1, "threads": 2, "ranking": "l1", "keep": ["a*"], "max_drop": 1}
 PLAN |= {"budgets": {"bytes": "0.5"}, "settings": {"a": "w4", "a:width": "keep8"}, "weights": {"a": "8x8"}}
+CELLS = [*'",;\t|\n\r .[{', "", "label", "1e999", "1,234", "9" * 400, "nan", "null", "\u0663", "\u00b2", "x", "-"]
+TABLES = {
+    "numbers.csv": 'Title\nid;a;b;label\n0;1,5;"2";1\n1;-3e2;1.000,5;0\n',
+    "numbers.txt": "1 2\n3 4.5\n",
+    "numbers.jsonl": '{"x": [1, 2], "label": 1, "qid": 0}\n{"x": [3, 4.5], "label": 0, "qid": 0}\n',
+    "texts.tsv": 'query\ttext\tlabel\ngood\t"bad" film\ta\ngood\tvery, bad\tb\n',
+    "texts.txt": "good film\nbad\n",
+    "texts.jsonl": '{"tokens": ["good", "films"], "tags": ["a", "b"]}\n{"tokens": ["bad"], "tags": ["a"]}\n',
+}
 
 
 def damaged_bytes(content, rng):
@@ -58,6 +72,8 @@ def damaged_json(document, rng):
         return damaged_bytes(json.dumps(document).encode(rng.choice(["utf-8", "utf-16"])), rng)
     document = copy.deepcopy(document)
     for _ in range(rng.choice([1, 1, 3])):
+        if not document:
+            break
         (parent, key), (other, other_key) = rng.choices(list(places(document)), k=2)
         alike = [holder[name] for holder, name in places(document) if name == key]
         values = rng.choice([NUMBERS, TEXTS, alike, alike, [None, True, [], {}, other[other_key]]])
@@ -98,12 +114,12 @@ def damaged_model(model, rng):
     return model.SerializeToString()
 
 
-def accepted(path, damage, read):
-    """What `read` gives for each damaged file that it does not refuse. A refusal must name the file."""
+def accepted(path, damage, reader):
+    """What `reader` gives for each damaged file that it does not refuse. A refusal must name the file."""
     for _ in range(CASES):
         path.write_bytes(damage())
         try:
-            yield read(path)
+            yield reader(path)
         except InputError as error:
             assert path.name in str(error)
 
@@ -158,3 +174,63 @@ def test_a_damaged_policy_is_refused_or_has_finite_weights(seed, tmp_path):
 
     for _ in accepted(tmp_path / "policy.npz", damage, lambda path: load_weights(policy, path)):
         assert all(weight.isfinite().all() for weight in policy.parameters())
+
+
+def usable(samples):
+    return samples.truth.count == len(samples) and all(np.isfinite(x).all() for feed in samples for x in feed.values())
+
+
+def damaged_text(text, rng):
+    if rng.random() < 0.4:
+        return damaged_bytes(text.encode(rng.choice(["utf-8", "utf-16"])), rng)
+    parts = re.split(r"(\W)", text)
+    for _ in range(rng.choice([1, 2, 6])):
+        parts[rng.randrange(len(parts))] = rng.choice([*parts, *CELLS])
+    return "".join(parts).encode()
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed, np.save])
+def test_damaged_arrays_are_refused_or_give_usable_samples(seed, save, tmp_path):
+    rng, buffer, x = random.Random(seed), io.BytesIO(), np.ones((3, 2), np.float32, order="CF"[seed % 2])
+    save(buffer, x) if save is np.save else save(buffer, x=x, labels=["a", "b", "a"], queries=[0, 0, 1])
+    found = accepted(tmp_path / "d.npz", lambda: damaged_bytes(buffer.getvalue(), rng), lambda p: read(p, floats(2)))
+    assert all(map(usable, found))
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("name", TABLES)
+def test_a_damaged_table_is_refused_or_gives_usable_samples(seed, name, tmp_path):
+    rng, own, inputs = random.Random(seed), None, floats(2)
+    if name.startswith("texts"):
+        word_pieces().save(str(tmp_path / "tokenizer.json"))
+        tokenizer = load_tokenizer(str(tmp_path / "tokenizer.json"))
+        own, inputs = Preprocessing(lambda: tokenizer, classes=("a", "b")), token_inputs()
+
+    def damage():
+        if "json" in name and rng.random() < 0.6:
+            rows = damaged_json(list(map(json.loads, TABLES[name].splitlines())), rng)
+            return rows[1:-1].replace(b"}, {", b"}\n{") if rng.random() < 0.5 else rows
+        return damaged_text(TABLES[name], rng)
+
+    assert all(map(usable, accepted(tmp_path / name, damage, lambda path: read(path, inputs, own=own))))
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_damaged_class_list_is_refused_or_gives_classes_of_the_model(seed, tmp_path):
+    rng, data = random.Random(seed), (np.ones((2, 2)), ["hen", "red fox"])
+    text, options = "n01 red fox, Vulpes\nn02 hen\nn03 cat\n", {"inputs": floats(2), "class_count": 3}
+    for samples in accepted(
+        tmp_path / "c.txt", lambda: damaged_text(text, rng), lambda p: read(data, classes=p, **options)
+    ):
+        assert all(0 <= label < 3 for label in samples.labels)
+
+
+@pytest.mark.filterwarnings("ignore")  # Pillow's, about damaged metadata
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("suffix", ["jpeg", "png", "bmp", "webp", "tiff", "gif"])
+def test_a_damaged_image_is_refused_or_gives_a_usable_sample(seed, suffix, tmp_path):
+    rng, buffer, path = random.Random(seed), io.BytesIO(), tmp_path / f"a.{suffix}"
+    Image.frombytes("RGB", (9, 7), rng.randbytes(189)).save(buffer, suffix)
+    found = accepted(path, lambda: damaged_bytes(buffer.getvalue(), rng), lambda p: read(p.parent, floats(3, 4, 4)))
+    assert all(map(usable, found))
