@@ -7,8 +7,9 @@ import pytest
 from sample_readers import floats, ids, quiet, read, rows_of, token_inputs, word_pieces
 from torch.utils.data import DataLoader
 
-from graphpress.data.context import Preprocessing
-from graphpress.data.reading import splits_in
+from graphpress.data.context import Context, Preprocessing
+from graphpress.data.options import DataOptions
+from graphpress.data.reading import read_samples, splits_in
 from graphpress.data.text_file import open_text
 from graphpress.errors import InputError
 
@@ -58,6 +59,9 @@ NUMBER_FILES = {
     "quoted decimal commas": 'a,b,label\n"0,5","1200,25",1\n-2,3,0\n7,"0,125",1\n',
     "thousands": CSV.replace("1200.25", '"1,200.25"'),
     "french": GERMAN.replace("1.200", "1\u202f200").replace("-", "\u2212"),
+    "minus sign": CSV.replace("-", "\u2212"),
+    "totals": CSV + "Total:,1203.375,2\n",
+    "remarks": CSV.replace("\n", ",fine\n"),
     "title": "Measurements, May\n\n" + CSV,
     "padded title": "Measurements;;\n;;\n" + GERMAN,
     "sep line": "sep=;\n" + GERMAN,
@@ -81,6 +85,13 @@ def test_columns_can_be_named_or_numbered_and_a_header_may_be_missing(table):
     swapped = sorted((x[::-1], y) for x, y in NUMBERS)
     assert rows_of(table(CSV.replace("label", "ill"), columns=("B", "a"), label_column="Ill")) == swapped
     assert rows_of(table(CSV.partition("\n")[2], label_column="3")) == NUMBERS
+
+
+def test_later_splits_follow_the_first_ones_order_of_columns(tmp_path):
+    context = Context([floats(2)], DataOptions(), Preprocessing(), 0, quiet())
+    for text in ("a,b\n1,2\n", "B,A\n2,1\n"):
+        (tmp_path / "d.csv").write_text(text)
+        assert rows_of(read_samples(tmp_path / "d.csv", context, 9)) == [([1, 2], None)]
 
 
 def test_a_column_feeds_the_input_of_its_name_only_if_it_can_fill_it(table):
@@ -141,8 +152,18 @@ def test_texts_read_alike_however_they_were_saved(texts, text, name, encoding):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
-    "text", ["ab", "é\n", "don’t £5\n", "очень хорошо\n", "とても良い\n", "a 😀\n", "1\t2\n3\t4\n"]
-)  # noqa: RUF001
+    "text",
+    [
+        "ab",
+        "1.72,70.5,1\n" * 4 + "1.6,\u22123.25,0\n",
+        "é\n",
+        "don\u2019t £5\n",
+        "очень хорошо\n",
+        "とても良い\n",
+        "a 😀\n",
+        "1\t2\n3\t4\n",
+    ],
+)
 def test_short_texts_in_any_script_keep_their_characters(tmp_path, text, encoding):
     (tmp_path / "t").write_bytes(text.encode(encoding))
     with open_text(tmp_path / "t") as file:

@@ -89,7 +89,7 @@ def _records(
     for row in sorted(draw(count, most, context.seed).tolist()) if most else range(count):
         *values, label, query = (None if part is None else _plain(part[row]) for part in parts)
         place = f"sample {row if most else next(numbers)}"
-        texts = [text for x in values for text in (x if _is_texts(x) else [x]) if isinstance(text, str)]
+        texts = [text for x in values for text in (x if isinstance(x, tuple | list) else [x]) if isinstance(text, str)]
         if images := [x for x in values if isinstance(x, Image.Image)]:
             yield Record(image_steps(context)[0](upright_rgb(images[0])), place, label, query)
         elif len(texts) > 2:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from graphpress.data.context import Context
+from graphpress.data.numbers import is_number
 from graphpress.data.text_file import open_text
 from graphpress.errors import InputError
 from graphpress.util.arrays import Array
@@ -69,9 +70,10 @@ def class_indices(names: Iterable[str], context: Context, source: object) -> dic
             return {name: known[_key(name)] for name in names}
     if all(re.fullmatch(r"-?[0-9]{1,9}", name.strip()) for name in names):
         return {name: int(name) for name in names}
+    stranger = min(unknown, key=is_number)  # among numbers, the one word is the fault
     if context.options.classes:
         raise InputError(
-            f"{source} has the class {unknown[0]!r}, which {context.options.classes} does not list, or lists twice. "
+            f"{source} has the class {stranger!r}, which {context.options.classes} does not list, or lists twice. "
             "List every class there, one a line, in the order of the model's outputs."
         )
     keys = list(dict.fromkeys(map(_key, names)))
@@ -81,7 +83,7 @@ def class_indices(names: Iterable[str], context: Context, source: object) -> dic
         places = {key: index for index, key in enumerate(keys)}
         return {name: places[_key(name)] for name in names}
     context.progress.warn(
-        f"The labels of {source}, such as {unknown[0]!r}, were not used, as their order in the model is not known. "
+        f"The labels of {source}, such as {stranger!r}, were not used, as their order in the model is not known. "
         "Give --classes FILE, with one name a line."
     )
     return None

@@ -38,6 +38,11 @@ class Roles:
     label: str | None
     query: str | None
 
+    def __str__(self) -> str:
+        inputs = self.texts or [name for names in self.features.values() for name in names]
+        label = repr(self.label) if self.label else "none"
+        return f"{'text' if self.texts else 'features'} {_listed(inputs)}; label {label}"
+
 
 def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles:
     """`example` is the first row."""
@@ -68,7 +73,7 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
     if takes_text(context) or (worded and needed[0].dtype is not None and needed[0].dtype.kind != "f"):
         texts = chosen or _text_columns(by_key, worded)
         if len(texts) not in (1, 2):
-            raise InputError(f"{path} has the columns {_listed(free)}. Name the text's, or a pair's, with --columns.")
+            raise InputError(f"{path} has the columns {_listed([*example])}. Name one text or two with --columns.")
         return Roles(texts, {}, label, query or (texts[0] if texts[1:] else None))
     if len(needed) > 1:
         raise InputError(
@@ -78,13 +83,25 @@ def assign_roles(path: Path, example: dict[str, Any], context: Context) -> Roles
     count = _feature_count(needed[0])
     if label and not options.label_column and column_key(label) == "y" and len(free) + 1 == count:
         label, free = None, [name for name in example if name != query]  # a coordinate
-    features = chosen or [name for name in free if column_key(name) not in ID_NAMES]
+    features = chosen or _feature_columns(path, {name: example[name] for name in free}, count, context)
     if count not in (None, len(features)) and not isinstance(example[features[0]] if features else None, list):
         raise InputError(
             f"The model takes {count} features, and {path} has {len(features)}: {_listed(features)}. "
             "Name them with --columns, or the column of the labels with --label-column."
         )
     return Roles([], {needed[0].name: features}, label, query)
+
+
+def _feature_columns(path: Path, example: dict[str, Any], count: int | None, context: Context) -> list[str]:
+    names = [name for name in example if column_key(name) not in ID_NAMES]
+    remarks = [name for name in names if example[name] == "" or _is_text(example[name])]
+    if remarks and len(names) - len(remarks) == count:
+        context.progress.warn(f"Columns of {path} without numbers were left out: {_listed(remarks)}.")
+        names = [name for name in names if name not in remarks]
+    by_key = {column_key(name): name for name in names}
+    context.features = context.features or list(by_key)
+    same = by_key.keys() == set(context.features) and len(by_key) == len(names)
+    return [by_key[key] for key in context.features] if same else names
 
 
 def _feature_count(wanted: Input) -> int | None:

@@ -32,4 +32,5 @@ class Context:
     progress: Progress
     class_count: int | None = None  # where the model states it
     used: set[str] = field(default_factory=set)  # the options that some reader has heeded
+    features: list[str] = field(default_factory=list)  # the columns of the first table, whose order the others follow
     tokenizer: Any = None  # once it is loaded

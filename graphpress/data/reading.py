@@ -53,9 +53,8 @@ def read_samples(given: Given, context: Context, most: int) -> Samples:
     """Up to `most` samples, in a random order."""
     samples = _read(given, context, most)
     if (count := len(samples.rows)) < samples.batch:
-        raise InputError(
-            f"{given} holds {count} samples and the model takes {samples.batch} at once. Give a few hundred."
-        )
+        batch = f" and the model takes {samples.batch} at once" if count else ""
+        raise InputError(f"{given} holds {count} samples{batch}. Give a few hundred.")
     return replace(samples, rows=samples.rows[: count - count % samples.batch])
 
 

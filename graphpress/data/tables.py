@@ -23,6 +23,7 @@ from graphpress.data.tokens import takes_text, text_record
 from graphpress.errors import InputError, first_line
 
 MAX_BYTES, MAX_JSON_BYTES = 2e9, 2e8  # a JSON list is read at once
+TOTALS = ("total", "totals", "grand_total", "sum", "summe", "gesamt")  # as spreadsheets head a last row
 Rows = Callable[[], Iterator[tuple[str, dict[str, Any]]]]  # each row's place, and its values by column
 
 
@@ -32,14 +33,17 @@ def read_table(path: Path, context: Context, most: int) -> Samples:
     rows = _rows_of(path, context)
     if not (first := next(rows(), None)):
         raise InputError(f"{path} holds no samples. Give a few hundred.")
-    roles, marks, queries, count = assign_roles(path, first[1], context), set[str](), [], 0
+    roles, marks, queries = assign_roles(path, first[1], context), set[str](), []
     numeric = [*itertools.chain(*roles.features.values()), roles.label]
-    for _, row in rows():
-        count += 1
+    context.progress.note(f"Columns of {path}: {roles}.")
+    for count, (_, row) in enumerate(rows(), 1):
         queries += [hash(str(row.get(roles.query)))] if roles.query else []
         if not marks or count <= SURVEYED:
             marks |= decimal_marks(cell for name in numeric if isinstance(cell := row.get(name or ""), str))
-    wanted = set(draw(count, most, context.seed, numbered(queries) if queries else None).tolist())
+    if count > 1 and len(row) > 1 and column_key(str(next(iter(row.values())))).rstrip(":") in TOTALS:
+        context.progress.warn(f"The last row of {path} holds totals, and was left out.")
+        count -= 1
+    wanted = set(draw(count, most, context.seed, numbered(queries[:count]) if queries else None).tolist())
     taken = (pair for number, pair in enumerate(rows()) if number in wanted)
     records = (_record(row, roles, marks, context, f"{place} of {path}") for place, row in taken)
     return spool(filter(None, records), context, path, most)
@@ -49,7 +53,7 @@ def _rows_of(path: Path, context: Context) -> Rows:
     with open_text(path) as file:
         head = file.read(4096).lstrip()
     if "\0" in head:
-        raise InputError(f"{path} is not an npz, npy, CSV, TSV, JSON Lines or text file. Save the samples as one.")
+        raise InputError(f"{path} holds NUL bytes, and is no npz or npy file. Save it as one, or as UTF-8 text.")
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or (head.startswith('{"') and suffix not in (".csv", ".tsv")):
         return lambda: _json_rows(path)

@@ -11,7 +11,8 @@ import charset_normalizer
 
 from graphpress.errors import InputError
 
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # among more, a short file is often taken for the wrong one
+# The first that fits is taken. By likelihood, numbers with one minus sign in UTF-8 pass for Windows-1252.
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 HEAD_BYTES = 2**22
 
 
@@ -19,14 +20,13 @@ HEAD_BYTES = 2**22
 def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
     with path.open("rb") as binary:
         head = binary.read(HEAD_BYTES)
-    head = head[: head.rfind(b"\n")] if len(head) == HEAD_BYTES else head  # not within a character
-    match = charset_normalizer.from_bytes(
-        head, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False
-    ).best()
+    if len(head) == HEAD_BYTES and b"\0" not in head:  # UTF-8 must not be cut within a character
+        head = head[: head.rfind(b"\n")]
+    matches = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    encoding = next(filter(fitting.__contains__, ENCODINGS), "utf_8").replace("utf_8", "utf_8_sig")
     try:
-        if match is None:
-            raise UnicodeError
-        with path.open(encoding=match.encoding.replace("utf_8", "utf_8_sig"), newline=newline) as file:
+        with path.open(encoding=encoding, newline=newline) as file:
             yield file
     except UnicodeError:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None

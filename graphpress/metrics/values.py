@@ -48,7 +48,7 @@ def variance_of(values: list[Array]) -> Array:
     if not rows.size or not (spread := rows.var(0)).any():
         return np.array(float(np.square(rows).sum()) / max(rows.size, 1) or 1.0)
     if spread.ndim == 1 and _mixed(spread):  # a column that never varies has no scale of its own
-        return np.where(spread > 1e-12 * spread.max(), spread, spread.mean())
+        return np.asarray(np.where(spread > 1e-12 * spread.max(), spread, spread.mean()))
     if spread.ndim == 2:
         channels = spread.mean(int(spread.shape[1] > spread.shape[0]), keepdims=True)
         return np.asarray(channels.clip(1e-8 * channels.max()))
