@@ -20,7 +20,7 @@ from graphpress.errors import GraphpressError, InputError, first_line
 from graphpress.network.onnx_file import OnnxFile, read_onnx
 from graphpress.sources.export import export_module, silenced
 from graphpress.sources.pooling import Pooling, read_pooling, stated_metric
-from graphpress.sources.source import Source, class_count
+from graphpress.sources.source import Hub, Source, class_count
 from graphpress.sources.torch_models import evaluating
 from graphpress.util.arrays import Feed
 from graphpress.util.extras import import_extra
@@ -41,7 +41,7 @@ def hub_source(name: str, trusted: bool) -> Source:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
             if ready := _ready_export(folder, trusted):
                 file = read_onnx(ready)
-                source = Source(inputs_of(file.model), lambda _: file, False, metric=stated_metric(folder, file.model))
+                source = Source(inputs_of(file.model), lambda _: file, False, metric=stated_metric(folder, file))
                 return _with_config(source, config, folder, trusted)
             return model_source(_load(transformers, name, folder, config, trusted), folder, trusted)
     except GraphpressError:
@@ -49,7 +49,7 @@ def hub_source(name: str, trusted: bool) -> Source:
     except Exception as error:  # the libraries' errors share no base class
         cause = first_line(error)
         what, remedy = "cannot be loaded", "Copy or save the folder again"
-        if not Path(name).is_dir():
+        if not Path(name).is_dir() and not isinstance(error, ImportError):
             what, remedy = (
                 f"does not exist here, and {what} from the Hugging Face Hub",
                 "Check the name and the network",
@@ -164,7 +164,7 @@ def _with_config(source: Source, config: Any, folder: Path | None, trusted: bool
         own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)
     else:
         own = _image_preprocessing(source.inputs[0].name, folder, trusted, classes)
-    return replace(source, preprocessing=own, class_count=class_count(len(classes)))
+    return replace(source, preprocessing=own, class_count=class_count(len(classes)), hub=Hub(folder, (config,)))
 
 
 def _tokenizer(folder: Path | None, trusted: bool) -> Any:

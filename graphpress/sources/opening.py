@@ -6,22 +6,17 @@ import sys
 import tempfile
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 
-from graphpress.data.context import Preprocessing
-from graphpress.data.inputs import inputs_of
 from graphpress.data.options import Given, Held
-from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import InputError
-from graphpress.network.onnx_file import read_onnx
 from graphpress.sources.hugging_face import hub_source, model_source, own_folder
-from graphpress.sources.pooling import stated_metric
-from graphpress.sources.source import Source, class_count
+from graphpress.sources.onnx_source import onnx_source, with_neighbours
+from graphpress.sources.source import Source
 from graphpress.sources.torch_models import load_program, module_source, program_source
 
 
@@ -32,7 +27,7 @@ def open_source(given: Given, trusted: bool) -> Source:
         return hub_source(given.as_posix(), trusted)
     if _is_program(given):
         return program_source(load_program(given, trusted))
-    return _onnx_source(given)
+    return with_neighbours(onnx_source(given), given)
 
 
 def _is_program(path: Path) -> bool:
@@ -41,26 +36,12 @@ def _is_program(path: Path) -> bool:
     return False
 
 
-def _onnx_source(path: Path) -> Source:
-    file = read_onnx(path)
-    shapes = [value.type.tensor_type.shape.dim for value in file.model.graph.output]
-    classes = shapes[0][-1].dim_value if len(shapes) == 1 and len(shapes[0]) > 1 else 0
-    source = Source(inputs_of(file.model), lambda _: file, exported=False, class_count=class_count(classes))
-    # Hugging Face keeps exports in onnx/, below the files that describe them.
-    folders = [path.parent, *[path.absolute().parent.parent] * (path.absolute().parent.name == "onnx")]
-    beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
-    if not beside or not all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs):
-        return source
-    own = Preprocessing(lambda: load_tokenizer(str(beside)))
-    return replace(source, preprocessing=own, metric=stated_metric(folders[-1], file.model))
-
-
 def _object_source(model: Any) -> Source:
     if isinstance(model, onnx.ModelProto | bytes):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
             path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-            return _onnx_source(path)
+            return onnx_source(path)
     if isinstance(model, torch.export.ExportedProgram):
         return program_source(model)
     if (transformers := sys.modules.get("transformers")) and isinstance(model, transformers.PreTrainedModel):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import onnx
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from graphpress.errors import InputError, first_line
+from graphpress.network.onnx_file import OnnxFile
 from graphpress.util.json_file import read_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAX_BYTES = 1_000_000
 FLAG = "pooling_mode_"
@@ -40,7 +40,7 @@ class Pooling:
             pooled = (states * ((counts == counts[:, -1:]) & (mask > 0))[..., None].to(states.dtype)).sum(1)
         else:
             pooled = states[:, 0]
-        return torch.nn.functional.normalize(pooled, dim=1) if self.normalised else pooled
+        return pooled / pooled.norm(dim=1, keepdim=True).clamp_min(1e-12) if self.normalised else pooled
 
 
 def read_pooling(folder: Path | None, text: bool) -> Pooling:
@@ -57,9 +57,9 @@ def read_pooling(folder: Path | None, text: bool) -> Pooling:
     return Pooling("sentence_embedding", modes[0], "Normalize" in modules, settings.get("max_seq_length"))
 
 
-def stated_metric(folder: Path, model: onnx.ModelProto) -> str | None:
+def stated_metric(folder: Path, file: OnnxFile) -> str | None:
     """For a ready export that leaves the pooling to its user."""
-    unpooled = {value.name for value in model.graph.output} <= {"last_hidden_state", "pooler_output"}
+    unpooled = {value.name for value in file.model.graph.output} <= {"last_hidden_state", "pooler_output"}
     stated = unpooled and (folder / "modules.json").is_file()
     return "embeddings-cls" if stated and _stated(folder)[1] == ["cls"] else None
 
