@@ -59,6 +59,7 @@ def test_a_part_of_a_sorted_file_is_drawn_from_all_of_it_with_whole_queries(tmp_
         ({"x": np.where(X == 10, np.nan, X)}, "NaN or infinity in sample 3"),
         ({"x": X.astype(np.float64) * 1e300}, "NaN or infinity"),
         ({"x": X, "labels": np.zeros(4)}, "differ in length"),
+        ({"x": X, "labels": np.full(6, 2**31, np.uint32).view("U1")}, "labels or queries are not text"),
         ({"x": X[:0]}, "holds 0 samples"),
         ({"x": X.astype(str)}, "not numbers"),
         ({"x": X.astype(object)}, "never unpickled"),

@@ -120,6 +120,19 @@ def test_a_detector_is_judged_by_its_boxes_so_zero_scores_lose_them_all(layout):
     assert compare(before, detector(layout, scores=0)).drop.value == 100
 
 
+def test_a_detector_that_gives_any_number_of_boxes_is_dead_if_it_gives_none():
+    def found(count):
+        corners = np.float32([[0, 0, 50, 50], [100, 100, 200, 200], [300, 0, 400, 80]])
+        return [corners[:count], np.arange(count), np.full(count, 0.9, np.float32)]
+
+    names, originals, truth = ["boxes", "labels", "scores"], list(map(found, (0, 3, 1, 2))), truth_of(4)
+    metric = choose_metric(names, originals, truth, originals[0])
+    assert metric.compare(originals, [[x[::-1] for x in answer] for answer in originals], truth).holds(0)
+    assert metric.compare(originals, [found(0)] * 4, truth).drop.value == 100
+    with pytest.raises(InputError, match="detects nothing"):
+        choose_metric(names, [found(0)] * 4, truth, found(0))
+
+
 def test_zero_scores_are_caught_where_they_hardly_change_the_tensor():
     before, dead = detector("channels first"), detector("channels first", scores=0)
     assert np.square(before["output0"] - dead["output0"]).sum() < 1e-4 * np.square(before["output0"]).sum()

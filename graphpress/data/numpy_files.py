@@ -6,10 +6,11 @@ import hashlib
 import math
 import shutil
 import struct
+import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,10 @@ def read_numpy(path: Path, context: Context, most: int) -> Samples:
         raise InputError(f"The arrays of {path} differ in length: {counts}. Give each one row per sample.")
     count, names = max(counts.values(), default=0), {item.name for item in context.inputs}
     extra = {name.lower(): arrays.pop(name) for name in arrays.keys() - names}
-    queries = numbered(list(map(extra[QUERIES].row, range(count)))) if QUERIES in extra else None
+    queries = numbered(_rows(extra[QUERIES], range(count), path)) if QUERIES in extra else None
     rows, labels = draw(count, most, context.seed, queries).tolist(), None
     if LABELS in extra and math.prod(extra[LABELS].shape[1:]) <= MAX_LABEL_SIZE:
-        labels = numeric_labels(list(map(extra[LABELS].row, rows)), context, path)
+        labels = numeric_labels(_rows(extra[LABELS], rows, path), context, path)
 
     def read(row: int) -> Feed:
         values = {name: array.row(rows[row]) for name, array in arrays.items()}
@@ -65,6 +66,15 @@ def read_numpy(path: Path, context: Context, most: int) -> Samples:
             content.update(np.ascontiguousarray(array).data)
     queries = None if queries is None else queries[rows]
     return Samples(read, np.arange(len(rows)), batch_of(context.inputs), labels, queries, content.hexdigest())
+
+
+def _rows(array: _Stored, rows: Iterable[int], path: Path) -> list[Array]:
+    """NumPy does not check that the strings of a file are Unicode."""
+    values = list(map(array.row, rows))
+    codes = (np.frombuffer(x.tobytes(), x.dtype.byteorder + "u4") for x in values if x.dtype.kind == "U")
+    if any(x.max(initial=0) > sys.maxunicode for x in codes):
+        raise InputError(f"{path} is damaged: its labels or queries are not text. Save it again.")
+    return values
 
 
 def _npy(path: Path, context: Context) -> dict[str, _Stored]:

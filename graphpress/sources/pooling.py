@@ -40,7 +40,8 @@ class Pooling:
             pooled = (states * ((counts == counts[:, -1:]) & (mask > 0))[..., None].to(states.dtype)).sum(1)
         else:
             pooled = states[:, 0]
-        return pooled / pooled.norm(dim=1, keepdim=True).clamp_min(1e-12) if self.normalised else pooled
+        vectors: Tensor = pooled / pooled.norm(dim=1, keepdim=True).clamp_min(1e-12) if self.normalised else pooled
+        return vectors
 
 
 def read_pooling(folder: Path | None, text: bool) -> Pooling:
