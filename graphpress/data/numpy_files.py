@@ -6,10 +6,11 @@ import hashlib
 import math
 import shutil
 import struct
+import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from numpy.lib import format as npy
 
 from graphpress.data.classes import numeric_labels
 from graphpress.data.context import Context
-from graphpress.data.inputs import batch_of, fit_sample
+from graphpress.data.inputs import batch_of, fit_sample, required
 from graphpress.data.samples import LABELS, QUERIES, Samples, draw, numbered
 from graphpress.data.spool import MAX_LABEL_SIZE, ArrayFile, temporary_file
 from graphpress.errors import InputError, first_line
@@ -49,10 +50,10 @@ def read_numpy(path: Path, context: Context, most: int) -> Samples:
         raise InputError(f"The arrays of {path} differ in length: {counts}. Give each one row per sample.")
     count, names = max(counts.values(), default=0), {item.name for item in context.inputs}
     extra = {name.lower(): arrays.pop(name) for name in arrays.keys() - names}
-    queries = numbered(list(map(extra[QUERIES].row, range(count)))) if QUERIES in extra else None
+    queries = numbered(_rows(extra[QUERIES], range(count), path)) if QUERIES in extra else None
     rows, labels = draw(count, most, context.seed, queries).tolist(), None
     if LABELS in extra and math.prod(extra[LABELS].shape[1:]) <= MAX_LABEL_SIZE:
-        labels = numeric_labels(list(map(extra[LABELS].row, rows)), context, path)
+        labels = numeric_labels(_rows(extra[LABELS], rows, path), context, path)
 
     def read(row: int) -> Feed:
         values = {name: array.row(rows[row]) for name, array in arrays.items()}
@@ -67,8 +68,17 @@ def read_numpy(path: Path, context: Context, most: int) -> Samples:
     return Samples(read, np.arange(len(rows)), batch_of(context.inputs), labels, queries, content.hexdigest())
 
 
+def _rows(array: _Stored, rows: Iterable[int], path: Path) -> list[Array]:
+    """NumPy does not check that the strings of a file are Unicode."""
+    values = list(map(array.row, rows))
+    codes = (np.frombuffer(x.tobytes(), x.dtype.byteorder + "u4") for x in values if x.dtype.kind == "U")
+    if any(x.max(initial=0) > sys.maxunicode for x in codes):
+        raise InputError(f"{path} is damaged: its labels or queries are not text. Save it again.")
+    return values
+
+
 def _npy(path: Path, context: Context) -> dict[str, _Stored]:
-    needed = [item.name for item in context.inputs if not item.optional] or [context.inputs[0].name]
+    needed = [item.name for item in required(context.inputs)]
     if len(needed) > 1:
         raise InputError(f"{path} holds one array, and the model takes {', '.join(needed)}. Save them with np.savez.")
     return {needed[0]: _stored(ArrayFile(path.open("rb")), 0, path.stat().st_size)}
@@ -89,6 +99,8 @@ def _npz(path: Path, context: Context) -> dict[str, _Stored]:
         if sum(item.file_size for item in members.values() if item.compress_type) > MAX_UNPACKED_BYTES:
             raise InputError(f"{path} unpacks to more than 16 GB, the limit. Save fewer samples, or with np.savez.")
         for name, item in members.items():
+            if item.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or item.header_offset < 0:
+                raise ValueError("it is damaged, or not compressed as NumPy does it")
             if item.compress_type:
                 with archive.open(item) as packed:
                     shutil.copyfileobj(packed, (unpacked := temporary_file()).file)

@@ -14,7 +14,7 @@ import torch
 
 from graphpress.data.options import Given, Held
 from graphpress.errors import InputError
-from graphpress.sources.hugging_face import hub_source, model_source
+from graphpress.sources.hugging_face import hub_source, model_source, own_folder
 from graphpress.sources.onnx_source import onnx_source, with_neighbours
 from graphpress.sources.source import Source
 from graphpress.sources.torch_models import load_program, module_source, program_source
@@ -39,14 +39,13 @@ def _is_program(path: Path) -> bool:
 def _object_source(model: Any) -> Source:
     if isinstance(model, onnx.ModelProto | bytes):
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "model.onnx")).write_bytes(
-                model if isinstance(model, bytes) else model.SerializeToString()
-            )
+            path = Path(folder, "model.onnx")
+            path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
             return onnx_source(path)
     if isinstance(model, torch.export.ExportedProgram):
         return program_source(model)
-    if "transformers" in sys.modules and isinstance(model, sys.modules["transformers"].PreTrainedModel):
-        return model_source(model, model.name_or_path)
+    if (transformers := sys.modules.get("transformers")) and isinstance(model, transformers.PreTrainedModel):
+        return model_source(model, own_folder(model.name_or_path))
     if isinstance(model, torch.nn.Module):
         return module_source(model)
     raise InputError(
