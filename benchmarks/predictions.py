@@ -1,6 +1,6 @@
 """Predicted beside measured latency and loss, over different plans at one budget. Run it on an idle machine.
 
-    python benchmarks/predictions.py --input model.onnx --data calib.npz --max-macs 0.5 [--plans 20] [train's flags]
+    python benchmarks/predictions.py --input model.onnx --data calib.npz --max-macs 0.5 [--plans 20] [--samples 256]
 
 The plans are the cheapest ones under randomly distorted losses, from slightly to wildly, so they all spend the budget
 and differ in how well. The predictions are the profile's own: no measured plan has corrected them.
@@ -51,6 +51,7 @@ def distorted_plan(graph: Graph, budgets: Costs, spread: float, rng: np.random.G
 def main() -> None:
     own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     own.add_argument("--plans", type=int, default=20)
+    own.add_argument("--samples", type=int, default=256, help="of validation, on which the loss is measured")
     options, words = own.parse_known_args()
     request = make_request(make_parser("train", "predictions.py").parse_args(words), "")
     progress, rng = Progress(Clock(request.time_limit_s), request.quiet), np.random.default_rng(request.search.seed)
@@ -58,9 +59,11 @@ def main() -> None:
     checkpoints = Memo(Path(scratch.name), progress)
     work = load_workload(request, cache, progress)
     profile, findings = make_profile(request, work, cache, checkpoints, progress)
+    some = work.validation.first(options.samples)
+    work = replace(work, validation=some, validation_answers=work.validation_answers[: len(some.samples)])
     tables, budgets = Tables(profile.graph), resolve(request.budgets, profile.graph.original)
     rows = []
-    with scratch, closing(Bench(work, profile, findings.fitting, checkpoints, progress)) as bench:
+    with scratch, closing(Bench(request, work, profile, findings, checkpoints, progress)) as bench:
         for spread in np.linspace(0, MOST_DISTORTION, options.plans):
             for _ in range(10):
                 if (plan := distorted_plan(profile.graph, budgets, spread, rng)).tobytes() not in bench.measured:

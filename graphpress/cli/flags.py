@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -66,6 +67,7 @@ def make_parser(command: str, prog: str) -> Parser:
         metavar="S",
         help="seconds for the whole run",
     )
+    add("--device", type=_device, default=Request.device, help="cuda or cuda:N does torch's work on a GPU (cpu)")
     add("--pareto", type=ranged(int, 1, 50), default=0, metavar="N", help="also write up to N models along the front")
     add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
     add("--out", type=Path, metavar="DIR", help="the run's folder (runs/<date>-<name>)")
@@ -121,12 +123,32 @@ def _add_technique_flags(add: Callable[..., object]) -> None:
     )
     add("--ranking", choices=RANKINGS, default=RANKINGS[0], help="which channels go first (%(default)s)")
     add(
+        "--finetune-epochs",
+        type=ranged(float, 0, 1e6),
+        default=0.0,
+        metavar="N",
+        help="distil the original into the result, for N passes over --data; needs no labels (0)",
+    )
+    add(
+        "--trial-finetune-epochs",
+        type=ranged(float, 0, 1e6),
+        default=0.0,
+        metavar="N",
+        help="the same for every plan, before it is measured (0)",
+    )
+    add(
         "--predictor",
         type=str.lower,
         choices=PREDICTORS,
         default=PREDICTORS[0],
         help="how the search scores a plan: a sum of losses, a sum of output changes, or by building it (%(default)s)",
     )
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", text.lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is none of cpu, cuda and cuda:N")
+    return text.lower()
 
 
 def _cache_size(text: str) -> float:
@@ -185,6 +207,7 @@ def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
         raise InputError("Samples were given but no model. Add --input MODEL.onnx.")
     copied: tuple[str, ...] = ("data", "val", "test", "max_drop", "threads", "ranking", "predictor", "pareto", "plan")
     copied += ("out", "overwrite", "log_interval", "quiet", "debug", "metric", "trust_input", "cache_bytes")
+    copied += ("finetune_epochs", "trial_finetune_epochs", "device")
     request = Request(
         arguments.input or Path(),
         data_options=data_options(arguments),

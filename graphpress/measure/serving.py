@@ -32,11 +32,11 @@ class Serving:
     def timed_feed(self, samples: Samples) -> Feed:
         """A batch of the median size. It is padded to its longest sample, so it is longer than a typical one."""
         if self.batch == 1:
-            feed = self._joined([samples.typical])
+            feed = self.joined([samples.typical])
         else:
             count = min(SURVEYED_BATCHES if real_tokens(samples.first) is not None else 1, len(samples) // self.batch)
             feeds = map(samples.__getitem__, itertools.cycle(range(len(samples))))
-            batches = [self._joined(list(itertools.islice(feeds, self.batch))) for _ in range(count or 1)]
+            batches = [self.joined(list(itertools.islice(feeds, self.batch))) for _ in range(count or 1)]
             feed = sorted(batches, key=lambda batch: sum(x.size for x in batch.values()))[len(batches) // 2]
         return {name: _resized(x, self.shapes.get(name, x.shape[1:])) for name, x in feed.items()}
 
@@ -47,7 +47,7 @@ class Serving:
         free = [len(x.shape) > 1 and not isinstance(x.shape[1], int) for x in session.get_outputs()]
 
         def run(group: list[Feed]) -> list[Answer]:
-            outputs, rows = session.run(None, joined := self._joined(group)), len(next(iter(group[0].values())))
+            outputs, rows = session.run(None, joined := self.joined(group)), len(next(iter(group[0].values())))
             if len(group) > 1 and any(np.shape(x)[:1] != (len(group),) for x in outputs):
                 raise InputError("An output has no batch axis, so a batch cannot be scored. Drop --batch-size.")
             parts = [[x[n : n + rows] if len(group) > 1 else x for x in outputs] for n in range(len(group))]
@@ -55,7 +55,7 @@ class Serving:
 
         return [answer for answers in parallel_map(run, _groups(feeds, self.batch)) for answer in answers]
 
-    def _joined(self, feeds: Sequence[Feed]) -> Feed:
+    def joined(self, feeds: Sequence[Feed]) -> Feed:
         length = max(self.length, *map(_length, feeds))
         padded = [_padded(feed, length) for feed in feeds]
         if ragged := [name for name in feeds[0] if len({feed[name].shape for feed in padded}) > 1]:

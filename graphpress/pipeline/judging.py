@@ -74,6 +74,7 @@ def _labels_mislead(metric: Metric, quality: Quality, answer: Answer, splits: Sp
         return False
     if quality.accuracy.value > 100 / metric.class_count(answer) + NEAR_CHANCE:
         return False
+    progress.note(f"Warning: the original is near chance on {splits.validation.name}. Check labels and preprocessing.")
     progress.warn(
         f"The original gets only {quality.accuracy.value:.1f}% of the labels of {splits.validation.name} right. "
         "That is near chance, so they were not used. Check their numbering and the preprocessing. Quality is "

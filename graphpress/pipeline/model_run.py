@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from graphpress.pipeline.request import Request
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.searches import Searches
 from graphpress.pipeline.testing import Tester
-from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Outcome, Trial, overshoot
+from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Measurement, Outcome, Trial, overshoot
 from graphpress.pipeline.within_budgets import play_within_budgets, rank
 from graphpress.pipeline.within_drop import accepted_trials, joint_cost, play_within_drop
 from graphpress.pipeline.workload import Workload, load_workload
@@ -39,6 +40,7 @@ from graphpress.util.run_folder import FRONT, HUB, RunFolder
 DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
 LAST_CHECKS = 3
+FINETUNE_TIME = 0.6  # of the time after the profile
 
 
 def run_on_model(request: Request, folder: RunFolder, searches: Searches, progress: Progress) -> Outcome:
@@ -63,7 +65,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     folder.write("graph.json", graph_text(profile.graph))  # the profile is worth having even if the run stops here
     if work.exported:
         folder.write("exported.onnx", work.original)
-    with closing(Bench(work, profile, findings.fitting, checkpoints, progress)) as bench:
+    with closing(Bench(request, work, profile, findings, checkpoints, progress)) as bench:
         predictor = OutputSum(bench, findings) if request.predictor == "p1" else request.predictor
         rounds = Rounds(bench, searches, folder, progress, predictor)
 
@@ -101,8 +103,13 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     original = bench.profile.graph.original
     budgets, tester = resolve(request.budgets, original), Tester(work, bench.checkpoints, progress, 2 + request.pareto)
     closing_s = tester.seconds + 1 + min(10 + work.size_bytes / 3e7, 0.06 * clock.left_s)
-    rounds.reserve_s = closing_s + (0.5 * min(clock.left_s - closing_s, 1e9) if request.pareto else 0)
-    ranking = _play(request, rounds, budgets, progress)
+    front_s = 0.5 * (spare_s := min(clock.left_s - closing_s, 1e9)) * bool(request.pareto)
+    rounds.reserve_s = closing_s + front_s + FINETUNE_TIME * (spare_s - front_s) * bool(request.finetune_epochs)
+    ranking, finetuning = _play(request, rounds, budgets, progress), None
+    with clock.abandonable():
+        if request.finetune_epochs and not clock.interrupted and bench.build(ranking[0].plan) != work.original:
+            rounds.reserve_s = closing_s + front_s
+            ranking[0], finetuning = _finetune(request, rounds, ranking[0], budgets, progress)
     best = ranking[0]
     with clock.abandonable(), progress.stage("check", 1, "file", "last check") as bar:
         best = best if clock.interrupted else _last_check(bench, ranking, budgets)
@@ -113,6 +120,7 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     )
     plan = plan_document(request, best, request.budgets, request.max_drop)
     outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=len(model))
+    outcome = replace(outcome, finetuning=finetuning if (best.plan == ranking[0].plan).all() else None)
     if outcome.miss:
         kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
         untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]
@@ -167,6 +175,31 @@ def _play(request: Request, rounds: Rounds, budgets: Costs, progress: Progress) 
         progress.warn(f"No cheaper model held --max-drop {request.max_drop:g} on validation, so the result {result}.")
         accepted = [rounds.measure(first)]
     return accepted + sorted((trial for trial in rounds.trials if trial not in accepted), key=lambda trial: trial.loss)
+
+
+def _finetune(
+    request: Request, rounds: Rounds, trial: Trial, budgets: Costs, progress: Progress
+) -> tuple[Trial, dict[str, Any] | None]:
+    def accept(after: Measurement) -> bool:
+        """The kernels are the same, so the latency is left to the last check."""
+        others = {cost: max(limit, trial.costs[cost]) for cost, limit in budgets.items() if cost != "latency_ms"}
+        new = replace(trial, measured=after)
+        return (
+            new.loss < trial.loss
+            and overshoot(after.costs, others) <= 1
+            and new.holds(request.max_drop) >= trial.holds(request.max_drop)
+        )
+
+    # Refitting, rounding and measuring take somewhat longer than they do in a round.
+    figures = rounds.bench.finetuned(
+        trial.plan, max(rounds.spare_s - 1.3 * rounds.longest_s, 0.2 * rounds.spare_s), accept
+    )
+    if figures and figures["epochs"] < 0.99 * request.finetune_epochs:
+        progress.warn(f"The time limit left room for only {figures['epochs']:.3g} epochs of fine-tuning.")
+    if figures and not figures["kept"]:
+        cause = "did not lower the loss on validation" if figures["loss_after"] >= trial.loss else "broke a budget"
+        progress.warn(f"Fine-tuning {cause}, so the model from before it was kept.")
+    return replace(trial, measured=rounds.bench.measure(trial.plan, "")), figures
 
 
 def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> Trial:

@@ -27,6 +27,7 @@ FIELDS = (
     "settings",
     "weights",
     "deployment",
+    "finetune_epochs",
 )
 MAX_BYTES, MAX_SETTINGS, MAX_SEED, MAX_THREADS = 20_000_000, 20_000, 2**32 - 1, 1024
 STRAY_BUDGET = re.compile(r"(max.?)?(size|bytes|latency(.ms)?|macs)", re.IGNORECASE)
@@ -43,6 +44,7 @@ def plan_document(request: Request, trial: Trial, budgets: dict[str, Budget], ma
         "budgets": {cost: budget_text(cost, budget) for cost, budget in budgets.items()},
         "max_drop": max_drop,
         "deployment": deployment_document(request.deployment),
+        "finetune_epochs": request.finetune_epochs or request.trial_finetune_epochs,
         "settings": trial.settings,
         "weights": {
             node.id: "x".join(map(str, node.shape)) for node in trial.graph.nodes if node.op != WIDTH and node.shape
@@ -66,6 +68,7 @@ def replaying(request: Request) -> Request:
             request,
             techniques=frozenset({"precision"}),
             ranking=ranking,
+            finetune_epochs=request.finetune_epochs or number(plan.get("finetune_epochs", 0), "'finetune_epochs'"),
             deployment=_deployment(plan, request.deployment),
             pins=(*_pins(plan), *request.pins),
             budgets=_budgets(plan) | request.budgets,

@@ -53,6 +53,10 @@ class Profile:
             gone for ranking, count in zip(self.rankings, counts, strict=True) if len(gone := ranking.removed(count))
         ]
 
+    def restructures(self, plan: Array) -> bool:
+        """Whether its layers have to be refitted."""
+        return bool(self.removed(plan)) or any(setting.approximation for setting in self.settings(plan).values())
+
     def restricted(self, menus: Sequence[Sequence[int]]) -> Profile:
         """With only these options of each node."""
         meanings = [[meanings[option] for option in menu] for meanings, menu in zip(self.meanings, menus, strict=True)]

@@ -99,7 +99,7 @@ def _conv_outputs(work: Workload, findings: Findings) -> dict[int, Array]:
 
 def matrix_of(work: Workload, index: int) -> Tensor:
     layer = work.layers[index]
-    return torch.from_numpy(np.array(layer.matrix(work.network.constants[layer.weight]), order="C"))
+    return torch.as_tensor(np.array(layer.matrix(work.network.constants[layer.weight]), order="C"))
 
 
 def _wanted(
@@ -195,7 +195,7 @@ def _errors(
 def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -> Array | None:
     """The layer's bias plus the mean output of the part of its weight that is lost."""
     bias, mean = work.layers[index].bias, findings.moments[index].mean()
-    return work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy() if bias else None
+    return work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy(force=True) if bias else None
 
 
 def approximation_probe(work: Workload, findings: Findings, index: int, item: Approximation) -> Probe:
@@ -204,7 +204,10 @@ def approximation_probe(work: Workload, findings: Findings, index: int, item: Ap
         editing = Restructuring(work.network, work.layers, work.facts)
         site = editing.site(index)
         parts, whole = item.sketch(site, weight, moments.matrix(site.has_bias), moments.rows)
-        weights = [layer.from_matrix(part.numpy(), shape) for part, shape in zip(parts, item.shapes(site), strict=True)]
+        weights = [
+            layer.from_matrix(part.numpy(force=True), shape)
+            for part, shape in zip(parts, item.shapes(site), strict=True)
+        ]
         editing.install(index, weights, shifted_bias(work, findings, index, weight - whole), item)
         return editing.piece(span)
 

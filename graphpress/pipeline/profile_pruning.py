@@ -100,7 +100,7 @@ def _columns(work: Workload, width: Width, index: int) -> torch.Tensor:
     """The layer's columns that belong to the width, unit after unit."""
     units = _column_units(work, index)
     columns = np.flatnonzero(np.isin(units, width.units))
-    return torch.from_numpy(columns[np.argsort(units[columns], kind="stable")])
+    return torch.as_tensor(columns[np.argsort(units[columns], kind="stable")])
 
 
 def _reader(work: Workload, findings: Findings, width: Width, index: int) -> Reader:
@@ -117,7 +117,7 @@ def _by_magnitude(work: Workload, width: Width) -> Array:
         matrix_of(work, i).abs().sum((0, 1))[_columns(work, width, i)].view(len(width.units), -1).sum(1)
         for i in width.inputs
     )
-    return torch.stack(list(sums)).sum(0).argsort(stable=True).numpy()
+    return torch.stack(list(sums)).sum(0).argsort(stable=True).numpy(force=True)
 
 
 def width_probe(work: Workload, findings: Findings, ranking: Ranking, count: int) -> Probe:
@@ -127,10 +127,10 @@ def width_probe(work: Workload, findings: Findings, ranking: Ranking, count: int
         editing = Restructuring(work.network, work.layers, work.facts)
         for index in ranking.width.inputs:
             layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
-            kept = torch.from_numpy(np.flatnonzero(~np.isin(_column_units(work, index), ranking.removed(count))))
+            kept = torch.as_tensor(np.flatnonzero(~np.isin(_column_units(work, index), ranking.removed(count))))
             covariance = moments.matrix(centred=layer.bias is not None)
             masked = torch.zeros_like(weight).index_copy(2, kept, rebuilt(weight, covariance, kept, moments.rows))
-            shaped = layer.from_matrix(masked.numpy(), editing.weight(index).shape)
+            shaped = layer.from_matrix(masked.numpy(force=True), editing.weight(index).shape)
             editing.install(index, [shaped], shifted_bias(work, findings, index, weight - masked))
         return editing.piece(span)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,11 +23,13 @@ from graphpress.network.patches import input_vectors, output_vectors, real_token
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.workload import Workload
 from graphpress.techniques.approximation import Shape
+from graphpress.techniques.build import Settings
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.pruning import channel_masks, pruned
 from graphpress.techniques.regression import Regression
-from graphpress.techniques.restructure import Restructuring
+from graphpress.techniques.restructure import Restructured, Restructuring
 from graphpress.techniques.settings import Setting
+from graphpress.techniques.storage import Storage
 from graphpress.techniques.variants import Variants, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
@@ -37,9 +39,22 @@ GRID_SAMPLES = 64
 MOST_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
 
 
+@dataclass(frozen=True)
+class Fitted:
+    done: Restructured  # its constants are the weights as they will be restored
+    variants: dict[str, Variants]  # by weight name
+
+
 def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick: Callable[[], object]) -> bytes:
     """`tick` is called after each layer."""
-    settings, fitting = profile.settings(plan), _Fitting(work, work.coupling.kept(profile.removed(plan)), feeds)
+    fitted = refit_layers(work, profile, plan, settings := profile.settings(plan), feeds, tick)
+    return assemble(fitted, settings, feeds, profile.builder.storage)
+
+
+def refit_layers(
+    work: Workload, profile: Profile, plan: Array, settings: Settings, feeds: Samples, tick: Callable[[], object]
+) -> Fitted:
+    fitting = _Fitting(work, work.coupling.kept(profile.removed(plan)), feeds)
     variants: dict[str, Variants] = {}
     for index, layer in enumerate(work.layers):
         if layer.kind in ("conv", "dense") and index not in profile.untouched:
@@ -50,11 +65,13 @@ def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick:
                 restored = variants[layer.weight].restored(bits, layer.axis)
                 fitting.editing.install(index, [restored.astype(work.network.constants[layer.weight].dtype)])
         tick()
-    done = fitting.editing.finish()
-    del fitting
-    some = feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
+    return Fitted(fitting.editing.finish(), variants)
+
+
+def assemble(fitted: Fitted, settings: Settings, feeds: Samples, storage: Storage) -> bytes:
+    done, some = fitted.done, feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
     grids = gather_statistics(done.network, done.layers, done.flow, some, len(some), with_moments=False).grids
-    builder = replace(done.builder(variants, grids), storage=profile.builder.storage)
+    builder = replace(done.builder(fitted.variants, grids), storage=storage)
     return builder.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 
@@ -125,7 +142,7 @@ class _Fitting:
         )
         if isinstance(later_bias, np.ndarray):
             y += later_bias
-        return torch.from_numpy(x), torch.from_numpy(y).nan_to_num_(0, 0, 0).view(len(y), layer.groups, -1)
+        return torch.as_tensor(x), torch.as_tensor(y).nan_to_num_(0, 0, 0).view(len(y), layer.groups, -1)
 
     def fit(self, index: int, setting: Setting) -> dict[str, Variants]:
         """Refit, round and install one layer. Returns the variants of its parts, by weight name."""
@@ -136,10 +153,10 @@ class _Fitting:
 
         def keep(inputs: Regression, matrix: Tensor, bias: Tensor | None) -> Tensor:
             parts.append(_round(layer, shapes[len(parts)], setting.bits, inputs, matrix, bias))
-            return torch.from_numpy(np.ascontiguousarray(layer.matrix(parts[-1][0])))
+            return torch.as_tensor(np.ascontiguousarray(layer.matrix(parts[-1][0])))
 
         x, y = self._samples(index)
-        prior = torch.from_numpy(np.array(layer.matrix(self.editing.weight(index)), order="C"))
+        prior = torch.as_tensor(np.array(layer.matrix(self.editing.weight(index)), order="C"))
         inputs = Regression(x)
         if item:
             item.fit(site, inputs, y, prior, keep)
@@ -153,7 +170,10 @@ def _round(
     layer: Layer, shape: Shape, bits: int, inputs: Regression, matrix: Tensor, bias: Tensor | None
 ) -> tuple[Array, Array | None, Variants]:
     """The weight and bias as they will be stored, and the variant that holds them."""
-    weight, offsets = layer.from_matrix(matrix.numpy(), shape), None if bias is None else bias.numpy()
+    weight, offsets = (
+        layer.from_matrix(matrix.numpy(force=True), shape),
+        None if bias is None else bias.numpy(force=True),
+    )
     if bits > 8:
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))

@@ -45,6 +45,9 @@ class Request:
     prune_range: tuple[float, float] = (0.0, 0.95)  # the share of a width that may be removed
     ranking: str = RANKINGS[0]
     predictor: str = PREDICTORS[0]
+    finetune_epochs: float = 0.0
+    trial_finetune_epochs: float = 0.0  # before each plan is measured
+    device: str = "cpu"  # of torch
     pareto: int = 0
     plan: Path | None = None
     search: SearchConfig = field(default_factory=SearchConfig)
@@ -77,9 +80,13 @@ class Request:
         flags = self._changed(
             "val", "test", "metric", "max_drop", "minimize", "prune_range", "ranking", "predictor", "pareto"
         )
+        flags += self._changed("finetune_epochs", "trial_finetune_epochs")
         flags += ["--techniques"] if (self.techniques or {"precision"}) != {"precision"} else []
         return flags + list(map(flag_of, self.data_options.given()))
 
     def flags_that_need_a_model(self) -> list[str]:
-        flags = self._changed("data", "threads", "techniques", "plan", "trust_input") + self.flags_that_need_data()
+        flags = (
+            self._changed("data", "threads", "techniques", "plan", "trust_input", "device")
+            + self.flags_that_need_data()
+        )
         return flags + list(map(flag_of, self.deployment.given())) + ["--keep or --set"] * bool(self.pins)

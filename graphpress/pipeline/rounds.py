@@ -34,11 +34,11 @@ class Rounds:
         self.played = 0
         self.reserve_s = 0.0  # the time that the run needs after these rounds
         self._searches, self._folder, self._progress = searches, folder, progress
-        self._longest_s = 0.0
+        self.longest_s = 0.0
 
     @property
     def time_for_another(self) -> bool:
-        return not self.played or self._progress.clock.left_s > self.reserve_s + 1.1 * self._longest_s
+        return not self.played or self._progress.clock.left_s > self.reserve_s + 1.1 * self.longest_s
 
     def play(self, aims: Costs) -> list[Trial]:
         """Aims that no plan is predicted to meet are widened to the closest plan's costs: the measurement decides."""
@@ -62,26 +62,27 @@ class Rounds:
         ]
         if trials:
             self.tables = Tables(refit(self.bench.profile, list(self.bench.measured.values())))
-        self._longest_s = max(self._longest_s, clock.worked_s - start_s)
+        self.longest_s = max(self.longest_s, clock.worked_s - start_s)
         return trials
 
-    def _spare_s(self) -> float:
+    @property
+    def spare_s(self) -> float:
         return max(self._progress.clock.left_s - self.reserve_s, 0)
 
     def _search(self, env: CompressionEnv, aims: Costs) -> list[Trial]:
         searches, predictor = self._searches, self.predictor
         if predictor == "none":
             env = searches.environment(self.tables, aims, self._measured_losses)
-            return searches.run(env, aims, self.played, MEASURING_SEARCH_TIME * self._spare_s())
+            return searches.run(env, aims, self.played, MEASURING_SEARCH_TIME * self.spare_s)
         if isinstance(predictor, str):
-            return searches.run(env, aims, self.played, SEARCH_TIME * self._spare_s())
+            return searches.run(env, aims, self.played, SEARCH_TIME * self.spare_s)
         predictor.prepare(menus := shortlist(env))
 
         def in_full(plans: Array) -> Array:
             return np.stack([np.array(menu)[plans[..., node]] for node, menu in enumerate(menus)], -1)
 
         env = searches.environment(Tables(self.tables.graph.restricted(menus)), aims, lambda p: predictor(in_full(p)))
-        trials = searches.run(env, aims, self.played, SEARCH_TIME * self._spare_s())
+        trials = searches.run(env, aims, self.played, SEARCH_TIME * self.spare_s)
         full = [replace(trial, tables=self.tables, plan=in_full(trial.plan)) for trial in trials]
         return [replace(trial, prediction=float(predictor(trial.plan[None])[0])) for trial in full]
 
@@ -89,7 +90,7 @@ class Rounds:
         """Plans for which no time is left get NaN, which ranks last."""
         bench, losses = self.bench, np.full(len(plans), np.nan)
         for row, plan in enumerate(plans):
-            if not row or self._spare_s() > 0:
+            if not row or self.spare_s > 0:
                 losses[row] = bench.loss(plan)
         return losses
 

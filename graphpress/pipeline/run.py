@@ -20,6 +20,7 @@ from graphpress.pipeline.result import plan_document, result_document
 from graphpress.pipeline.searches import Searches
 from graphpress.report.page import report_page
 from graphpress.util.clock import Clock
+from graphpress.util.device import check_device, on_device
 from graphpress.util.parallel import single_threaded_torch
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import RunFolder
@@ -78,7 +79,9 @@ def _run_in(folder: RunFolder, request: Request, progress: Progress) -> dict[str
         else:
             from graphpress.pipeline.model_run import run_on_model  # a search on a graph needs no ONNX
 
-            outcome = run_on_model(request, folder, searches, progress)
+            check_device(request.device)
+            with on_device(request.device):
+                outcome = run_on_model(request, folder, searches, progress)
     if progress.clock.interrupted:
         progress.warn(
             f"Interrupted, so this is the best result so far. {_continuation(folder) * bool(request.words)}".strip()

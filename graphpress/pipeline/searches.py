@@ -25,6 +25,7 @@ from graphpress.search.methods import SearchConfig, find_method
 from graphpress.search.rewards import load_reward
 from graphpress.util.arrays import Array
 from graphpress.util.csv_text import csv_text
+from graphpress.util.device import CPU, on_device
 from graphpress.util.plugins import is_plugin, plugin_error
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import EPISODES, EVENTS, RunFolder
@@ -51,7 +52,8 @@ class Searches:
     def run(self, env: CompressionEnv, aims: Costs, number: int, seconds: float) -> list[Trial]:
         """A trial from each method that finds a plan, best first. Each starts afresh, with its share of `seconds`."""
         if self._request.debug and number == 1:
-            self._progress.note(f"{env.graph}\n{env.graph.edges()}\n{env.graph.ndata['features']}")
+            with on_device(CPU):
+                self._progress.note(f"{env.graph}\n{env.graph.edges()}\n{env.graph.ndata['features']}")
         config, ended = replace(self._request.search, seconds=seconds / len(self._methods)), []
         for method in self._methods:
             label = f"search {method}" + (f", round {number}" if number > 1 else "")
@@ -80,7 +82,7 @@ class Searches:
     ) -> tuple[Searcher, Found]:
         """One search, logged under `name`."""
         pending = list[tuple[int, dict[str, float]]]()
-        with self._progress.stage("search", max(config.epochs, 1), "plans", label or name) as bar:
+        with on_device(CPU), self._progress.stage("search", max(config.epochs, 1), "plans", label or name) as bar:
             logged = done = 0
 
             def listen(evaluations: int, scalars: dict[str, float]) -> None:

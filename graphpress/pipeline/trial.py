@@ -103,3 +103,4 @@ class Outcome:
     needs: dict[str, Any] | None = None  # of a runtime
     device: dict[str, Any] | None = None  # for which latency is predicted
     timed_shapes: dict[str, tuple[int, ...]] | None = None
+    finetuning: dict[str, Any] | None = None

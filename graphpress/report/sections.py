@@ -42,6 +42,9 @@ def gains_text(result: Result) -> str:
 
 def verdict_details(result: Result) -> str:
     origin = ORIGINS.get(result["method"], f"Found by {result['method']}.")
+    if (tuning := result["finetuning"]) and tuning["kept"]:
+        losses = f"{tuning['loss_before']:.3g} to {tuning['loss_after']:.3g}"
+        origin += f" Fine-tuning for {tuning['epochs']:.3g} epochs took the loss on validation from {losses}."
     if quality := result["test"] or result["validation"]:
         chose = ", which also chose the plan" * (result["method"] != "replay")
         split = "test" if result["test"] else f"validation{chose}; --test gives an independent figure"

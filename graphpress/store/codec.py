@@ -38,7 +38,7 @@ def save(file: IO[bytes], value: object) -> None:
         if isinstance(x, np.ndarray):
             return ["array", array(x.astype(str) if x.dtype.hasobject else x)]
         if isinstance(x, torch.Tensor):
-            return ["tensor", array(x.numpy())]
+            return ["tensor", array(x.numpy(force=True))]
         if isinstance(x, bytes):
             return ["bytes", array(np.frombuffer(x, np.uint8))]
         if isinstance(x, dict):
@@ -71,7 +71,7 @@ def load(path: Path) -> Any:
             if kind == "array":
                 return array(content)
             if kind == "tensor":
-                return torch.from_numpy(array(content))
+                return torch.as_tensor(array(content))
             if kind == "bytes":
                 return array(content).tobytes()
             if kind == "dict":

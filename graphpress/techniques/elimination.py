@@ -60,7 +60,7 @@ class Reader:
 
 
 def _others(count: int, gone: Tensor) -> Tensor:
-    return torch.from_numpy(np.delete(np.arange(count), gone.numpy()))
+    return torch.as_tensor(np.delete(np.arange(count), gone.numpy(force=True)))
 
 
 def _errors(readers: Sequence[Reader]) -> Tensor:
@@ -76,7 +76,7 @@ def eliminate(readers: Sequence[Reader], removals: int, forced: Array | None = N
         if forced is None:
             shortlist = _errors(readers).argsort(stable=True)[: 1 if batch == 1 else SHORTLIST * batch]
         else:
-            shortlist = torch.searchsorted(left, torch.from_numpy(forced[len(order) : len(order) + batch]))
+            shortlist = torch.searchsorted(left, torch.as_tensor(forced[len(order) : len(order) + batch]))
         small, gone = [reader.among(shortlist) for reader in readers], []
         for _ in range(batch):
             step_errors = _errors(small)

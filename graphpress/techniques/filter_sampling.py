@@ -59,7 +59,7 @@ class FilterSampling:
 
     def _columns(self, site: Site) -> Tensor:
         taps, channels = np.nonzero(self._kept(site))
-        return torch.from_numpy(channels * site.taps + taps)
+        return torch.as_tensor(channels * site.taps + taps)
 
     def shapes(self, site: Site) -> list[Shape]:
         return [site.shape(site.channels, len(self._columns(site)), pointwise=True)]

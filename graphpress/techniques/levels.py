@@ -11,13 +11,14 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from graphpress.util.device import current_device
+
 PEAK = 63  # 2 * 255 * 64 < 2**15, so two uint8 x level products cannot saturate 16 bits
 BINS = 256  # of a channel's histogram, over [-largest weight, largest weight]
 BENDS = (0.01, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)  # from even spacing to crowded at zero
-REACHES = 2 ** torch.linspace(-3, 0.125, 51)  # the top level, as a share of the channel's largest weight
+REACHES = 2 ** torch.linspace(-3, 0.125, 51, device="cpu")  # the top level over the channel's largest weight
 
 
-@cache
 def level_tables(bits: int) -> Tensor:
     """The candidate tables, (tables, 2**bits), each ascending. From 7 bits on, every integer is a level."""
     half = 2 ** (bits - 1)
@@ -35,13 +36,13 @@ def nearest(table: Tensor, values: Tensor) -> Tensor:
 
 
 @cache
-def _bin_errors(bits: int) -> Tensor:
+def _bin_errors(bits: int, device: str) -> Tensor:
     """(bins, tables, reaches): the mean squared rounding error in each bin, for a channel whose largest weight is 1."""
     fine = 2 ** max(bits - 5, 1)  # points per bin, enough to resolve the closest levels
     points = (torch.arange(BINS * fine) + 0.5) / (BINS * fine / 2) - 1
     errors = []
     for table in level_tables(bits):
-        scales = REACHES / table[-1]
+        scales = REACHES.to(device) / table[-1]
         rounded = table[nearest(table, points[:, None] / scales)] * scales
         errors.append((points[:, None] - rounded).square().view(BINS, fine, -1).mean(1))
     return torch.stack(errors, 1)
@@ -63,10 +64,10 @@ class ChannelHistograms:
 
     def choose(self, bits: int) -> tuple[Tensor, Tensor, float]:
         """The layer's table, each channel's scale, and the error that they are expected to give."""
-        errors = _bin_errors(bits)
+        errors = _bin_errors(bits, current_device())
         by_reach = (self.counts @ errors.flatten(1)).view(-1, *errors.shape[1:])
         least, reach = by_reach.min(2)
         totals = self.largest.square() @ least
         best = int(totals.argmin())
         table = level_tables(bits)[best]
-        return table, self.largest * REACHES[reach[:, best]] / table[-1], float(totals[best])
+        return table, self.largest * REACHES.to(reach.device)[reach[:, best]] / table[-1], float(totals[best])

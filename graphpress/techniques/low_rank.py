@@ -89,6 +89,7 @@ def principal_basis(weight: Tensor, covariance: Tensor, rank: int) -> Tensor:
     frame, core = _spectrum(weight, covariance)
     vectors = torch.linalg.eigh(core).eigenvectors[..., -rank:]
     # Any rotation spans the same space. A random one evens out the components, which share one int8 scale.
-    rotation = torch.linalg.qr(torch.randn(rank, rank, generator=torch.Generator().manual_seed(0))).Q
+    noise = torch.randn(rank, rank, generator=torch.Generator().manual_seed(0), device="cpu")
+    rotation = torch.linalg.qr(torch.as_tensor(noise)).Q
     basis: Tensor = (vectors if frame is None else frame @ vectors) @ rotation
     return basis

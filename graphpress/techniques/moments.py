@@ -31,11 +31,11 @@ class Moments:
         self._sum, self._squares = torch.zeros(groups, inputs), torch.zeros(groups, inputs)
         self._products = torch.zeros(groups, inputs, inputs) if inputs <= MAX_INPUTS else None
 
-    def add(self, vectors: Array, workers: int = 1) -> None:
+    def add(self, vectors: Array | Tensor, workers: int = 1) -> None:
         """vectors: (rows, groups, inputs), finite; they are overwritten."""
         if not len(vectors):
             return
-        x = torch.from_numpy(vectors).transpose(0, 1)
+        x = torch.as_tensor(vectors).transpose(0, 1)
         self.low, self.high = self.low.minimum(x.amin(1)), self.high.maximum(x.amax(1))
         if not self.rows:
             self._origin = x.mean(1, keepdim=True)

@@ -47,7 +47,7 @@ class Regression:
         """x: (rows, groups, inputs)."""
         self.x, self.moments = x, Moments(*x.shape[1:])
         for part in torch.split(x, 4096):
-            self.moments.add(part.numpy().copy(), MAX_WORKERS)
+            self.moments.add(part.clone(), MAX_WORKERS)
 
     def outputs(self, weight: Tensor) -> Tensor:
         return (self.x.transpose(0, 1) @ weight.mT).transpose(0, 1)

@@ -72,7 +72,7 @@ def make_variants(
     compensate: bool = True,
 ) -> Variants:
     """Without `compensate`, weights go to their nearest levels, which is worse and far quicker."""
-    weight = torch.from_numpy(np.array(layer.matrix(original), np.float32, order="C"))
+    weight = torch.as_tensor(np.array(layer.matrix(original), np.float32, order="C"))
     groups, channels, inputs = weight.shape
     centred = bias is not None
     variance = moments.diagonal(centred) if moments and moments.rows else torch.ones(groups, inputs)
@@ -102,17 +102,19 @@ def make_variants(
         corrected = None
         if bias is not None and moments:
             drift = (weight - rounding.weight()) @ (moments.mean() * scaling)[..., None]
-            corrected = bias + drift.flatten().numpy()
-        codes = layer.from_matrix(rounding.codes.numpy(), original.shape)
-        packed = pack(codes, rounding.table.numpy().astype(np.int8), bits)
-        by_bits[bits] = Variant(packed, rounding.shares.numpy(), rounding.top_scale, corrected, rounding.error)
+            corrected = bias + drift.flatten().numpy(force=True)
+        codes = layer.from_matrix(rounding.codes.numpy(force=True), original.shape)
+        packed = pack(codes, rounding.table.numpy(force=True).astype(np.int8), bits)
+        by_bits[bits] = Variant(
+            packed, rounding.shares.numpy(force=True), rounding.top_scale, corrected, rounding.error
+        )
     return Variants(
         by_bits,
         half_error if original.dtype == np.float32 and np.isfinite(half_error) else None,
         signal,
-        None if gains is None else gains.numpy(),
+        None if gains is None else gains.numpy(force=True),
         input_grid,
-        None if mean_row is None else mean_row.numpy(),
+        None if mean_row is None else mean_row.numpy(force=True),
     )
 
 

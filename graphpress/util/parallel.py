@@ -13,6 +13,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from graphpress.util.device import current_device, on_device
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_WORKERS = 16  # each holds one sample's activations
@@ -31,11 +33,17 @@ def parallel_map(
     if workers == 1:
         yield from map(function, items)
         return
+    device = current_device()
+
+    def call(item: Item) -> Result:
+        with on_device(device):
+            return function(item)
+
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(call, item))
             if len(pending) > 4 * workers:
                 yield pending.popleft().result()
         while pending:

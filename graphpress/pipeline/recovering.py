@@ -1,0 +1,134 @@
+"""Building a plan with fine-tuning.
+
+A gradient that moves a rounded weight to another level undoes the rounding's compensation. So weights are trained
+while they are floats, which pays where pruning has lost something, and only their scales once they are rounded.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphpress.data.samples import Samples
+from graphpress.measure.statistics import gather_statistics
+from graphpress.network.layers import Layer
+from graphpress.network.network import Network, is_op
+from graphpress.pipeline.profile import Profile
+from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
+from graphpress.pipeline.workload import Workload
+from graphpress.recovery.distilling import Lessons, Parameter, distil
+from graphpress.techniques.restructure import Restructuring
+from graphpress.techniques.variants import Variants, make_variants
+from graphpress.util.arrays import Array
+from graphpress.util.parallel import parallel_map
+
+# Adam's largest steps, as shares of a constant's own size.
+WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 1e-2, 5e-3, 2e-3
+FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training are done
+ROUNDING_SAMPLES = 512
+AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
+AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
+
+
+def recover(work: Workload, profile: Profile, plan: Array, fitting: Samples, lessons: Lessons) -> bytes:
+    settings = profile.settings(plan)
+    trained = [i for i, x in enumerate(work.layers) if x.kind in ("conv", "dense") and i not in profile.untouched]
+    rounded = {index: settings[index].bits for index in trained if settings[index].bits <= 8}
+    if profile.restructures(plan):
+        floats = settings | {index: replace(settings[index], bits=32, compute="float") for index in rounded}
+        fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
+        fitted = _trained(fitted, trained, {}, _part_of(lessons, share))
+        fitted, lessons = _rounded(fitted, rounded, fitting), _part_of(lessons, 1 - share)
+    else:
+        fitted = _as_profiled(work, profile, plan)
+    if lessons.epochs:
+        fitted = _trained(fitted, trained, rounded, lessons)
+    return assemble(fitted, settings, fitting, profile.builder.storage)
+
+
+def _part_of(lessons: Lessons, share: float) -> Lessons:
+    return replace(lessons, epochs=share * lessons.epochs, seconds=share * lessons.seconds)
+
+
+def _as_profiled(work: Workload, profile: Profile, plan: Array) -> Fitted:
+    editing, variants = Restructuring(work.network, work.layers, work.facts), {}
+    for index, setting in profile.settings(plan).items():
+        layer, known = work.layers[index], profile.builder.variants[index]
+        variants[layer.weight], weight = known, work.network.constants[layer.weight]
+        bias = work.network.constants[layer.bias.name] if layer.bias else None
+        if variant := known.by_bits.get(setting.bits):
+            weight, bias = known.restored(setting.bits, layer.axis).astype(weight.dtype), variant.bias
+        editing.install(index, [weight], bias)
+    return Fitted(editing.finish(), variants)
+
+
+def _channel_sizes(layer: Layer, weight: Array) -> Array:
+    sizes = np.sqrt(np.square(weight).mean(tuple(a for a in range(weight.ndim) if a != layer.axis), keepdims=True))
+    return np.asarray(sizes + 0.1 * sizes.mean())
+
+
+def _vectors(network: Network) -> list[str]:
+    """Biases and normalisation gains."""
+    names = [
+        name
+        for node in network.nodes
+        if is_op(node, *AFFINE_SLOTS)
+        for slot, name in enumerate(node.input)
+        if slot in AFFINE_SLOTS[node.op_type] and name in network.constants
+    ]
+    arrays = {name: network.constants[name] for name in names}
+    return [
+        n for n, x in arrays.items() if x.dtype == np.float32 and x.ndim == 1 and x.size > 4 and np.abs(x).max() < 1e3
+    ]
+
+
+def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, int], lessons: Lessons) -> Fitted:
+    """`trained` and `rounded`, which gives the bits, are by the original's layers."""
+    done, variants = fitted.done, dict(fitted.variants)
+    constants, parameters, vectors = done.network.constants, {}, dict.fromkeys(_vectors(done.network), True)
+    for layer, origin in zip(done.layers, done.origins, strict=True):
+        vectors |= {layer.bias.name: origin in trained} if layer.bias else {}
+        if origin in trained:
+            sizes, gain = _channel_sizes(layer, weight := constants[layer.weight]), origin in rounded
+            parameters[layer.weight] = Parameter(
+                weight, np.full_like(sizes, GAIN_STEP) if gain else WEIGHT_STEP * sizes, gain
+            )
+    for name in filter(vectors.get, vectors):
+        parameters[name] = Parameter(
+            constants[name], np.asarray(VECTOR_STEP * np.sqrt(np.square(constants[name]).mean()))
+        )
+    found = distil(done.network, parameters, lessons)
+    constants = constants | {name: x * constants[name] if parameters[name].gain else x for name, x in found.items()}
+    for layer, origin in zip(done.layers, done.origins, strict=True):
+        if origin in rounded:
+            bias = constants[layer.bias.name] if layer.bias else None
+            variants[layer.weight] = _rescaled(variants[layer.weight], rounded[origin], found[layer.weight], bias)
+    return Fitted(replace(done, network=replace(done.network, constants=constants)), variants)
+
+
+def _rescaled(variants: Variants, bits: int, gains: Array, bias: Array | None) -> Variants:
+    variant = variants.by_bits[bits]
+    scales = variant.scales() * gains.reshape(-1).clip(0.5)
+    shares = (scales / scales.max()).clip(2**-14).astype(np.float16)
+    return replace(variants, by_bits={bits: replace(variant, shares=shares, top_scale=float(scales.max()), bias=bias)})
+
+
+def _rounded(fitted: Fitted, rounded: dict[int, int], fitting: Samples) -> Fitted:
+    if not rounded:
+        return fitted
+    done, variants, some = fitted.done, dict(fitted.variants), fitting.split(fitting.feeds_for(ROUNDING_SAMPLES))[0]
+    statistics = gather_statistics(done.network, done.layers, done.flow, some, len(some))
+    constants, parts = dict(done.network.constants), [p for p, origin in enumerate(done.origins) if origin in rounded]
+
+    def round_part(part: int) -> None:
+        layer, bits = done.layers[part], rounded[done.origins[part]]
+        grid = statistics.grids.get(done.network.nodes[layer.positions[0]].input[0])
+        bias = constants[layer.bias.name] if layer.bias else None
+        made = make_variants(layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, [bits])
+        variants[layer.weight], constants[layer.weight] = made, made.restored(bits, layer.axis)
+        if layer.bias and (corrected := made.by_bits[bits].bias) is not None:
+            constants[layer.bias.name] = corrected
+
+    list(parallel_map(round_part, parts, 4))
+    return Fitted(replace(done, network=replace(done.network, constants=constants)), variants)

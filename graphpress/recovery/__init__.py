@@ -1,0 +1,1 @@
+"""Distilling the original into a compressed network, from the ONNX graph alone."""

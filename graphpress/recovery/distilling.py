@@ -1,0 +1,153 @@
+"""The training loop: Adam on changes to a network's constants, towards the original's answers."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphpress.data.samples import Samples
+from graphpress.errors import InputError, first_line
+from graphpress.measure.runtime import Session, as_bad_input, open_session
+from graphpress.measure.serving import Serving
+from graphpress.metrics.classes import Binary, Classes
+from graphpress.metrics.metric import Metric
+from graphpress.network.network import Network
+from graphpress.network.patches import real_tokens
+from graphpress.recovery.batches import varied_groups
+from graphpress.recovery.student import Student
+from graphpress.util.arrays import Array, Feed
+from graphpress.util.device import CPU, current_device
+from graphpress.util.parallel import cores, parallel_map
+
+BATCH, LEAST_PART = 16, 4  # samples per step, and per core
+PART_VALUES = 2**20  # of the inputs of one core's part, which bounds the activations that are kept for its gradient
+WARM_UP = 0.05
+TEMPERATURES = (2.0, 4.0)  # the least and the most by which scores are softened
+
+
+class Untrainable(Exception):
+    """Its text completes "The model could not be fine-tuned, as ..."."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A constant's value is start + step * change, or start * (1 + step * change) for a gain."""
+
+    start: Array
+    step: Array  # Adam's largest step; for a gain, in the shape of the change
+    gain: bool = False
+
+
+@dataclass(frozen=True)
+class Lessons:
+    teacher: Session
+    samples: Samples
+    metric: Metric
+    temperature: float
+    seed: int
+    epochs: float
+    seconds: float
+    tick: Callable[[float], object]  # is told the epochs that a step has added
+    warn: Callable[[str], object]
+
+
+def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lessons) -> dict[str, Array]:
+    """The constants' new values or, for a gain, the factors."""
+    start_s, names = time.monotonic(), [network.outputs[index] for index in lessons.metric.outputs]
+    student, rng = Student(network, names), np.random.default_rng(lessons.seed)
+    starts, steps = ({n: torch.tensor(getattr(p, key)) for n, p in parameters.items()} for key in ("start", "step"))
+    changes = {
+        n: torch.zeros_like(steps[n] if p.gain else starts[n], requires_grad=True) for n, p in parameters.items()
+    }
+
+    def values() -> dict[str, Tensor]:
+        moves = {name: steps[name] * change for name, change in changes.items()}
+        return {n: starts[n] * (1 + x) if parameters[n].gain else starts[n] + x for n, x in moves.items()}
+
+    part_size = _part_size(network, student, values(), lessons)
+    optimiser, done, wanted = (
+        torch.optim.Adam(changes.values(), betas=(0.9, 0.99)),
+        0,
+        lessons.epochs * len(lessons.samples),
+    )
+    for group in varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng):
+        if (progress := max(done / wanted, (time.monotonic() - start_s) / max(lessons.seconds, 1e-9))) >= 1:
+            break
+        now = values()
+        leaves = {name: x.detach().requires_grad_() for name, x in now.items()}
+
+        def gradients(part: list[Feed], leaves: dict[str, Tensor] = leaves) -> list[Tensor]:
+            return _gradients(student, Serving().joined(part), leaves, names, lessons, len(part))
+
+        parts = (group[first : first + part_size] for first in range(0, len(group), part_size))
+        total = [sum(some[1:], some[0]) for some in zip(*parallel_map(gradients, parts), strict=True)]
+        if all(torch.stack([x.sum() for x in total]).isfinite().tolist()):
+            optimiser.zero_grad()
+            torch.autograd.backward(list(now.values()), total)
+            rise = (progress + len(group) / wanted) / WARM_UP
+            optimiser.param_groups[0]["lr"] = min(rise, 1) * (1 + math.cos(math.pi * progress)) / 2
+            optimiser.step()
+        done += len(group)
+        lessons.tick(len(group) / len(lessons.samples))
+    if student.barriers:
+        lessons.warn(f"Fine-tuning passes no gradient through {', '.join(sorted(student.barriers))}.")
+    with torch.no_grad():
+        found = values() | {name: 1 + steps[name] * changes[name] for name, p in parameters.items() if p.gain}
+        return {name: x.numpy(force=True) for name, x in found.items()}
+
+
+def _part_size(network: Network, student: Student, values: dict[str, Tensor], lessons: Lessons) -> int:
+    """How many feeds one core takes at once. On the way, the student is checked against ONNX Runtime."""
+    feeds, size = list(lessons.samples.split(8)[0]), 1
+    feed = feeds[0]
+    with suppress(InputError), as_bad_input("", ""):
+        lessons.teacher.run(None, joined := Serving().joined(feeds))
+        shared = max(LEAST_PART, BATCH // cores()) if current_device() == CPU else BATCH
+        feed, size = joined, max(1, min(shared, PART_VALUES * len(feeds) // sum(x.size for x in joined.values())))
+    wanted = open_session(network.to_model().SerializeToString()).run(None, feed)
+    try:
+        with torch.no_grad():
+            found = student(feed, values)
+    except (RuntimeError, ValueError, KeyError, IndexError, TypeError) as error:
+        raise Untrainable(f"torch cannot run one of its nodes ({first_line(error)})") from error
+    for index, x in zip(lessons.metric.outputs, found, strict=True):
+        y = wanted[index]
+        if x.shape != y.shape or np.abs(x.numpy(force=True) - y).mean() > 0.02 * np.abs(y).mean():
+            raise Untrainable("torch and ONNX Runtime do not agree on its answers")
+    return size
+
+
+def _gradients(
+    student: Student, feed: Feed, leaves: dict[str, Tensor], names: list[str], lessons: Lessons, weight: float
+) -> list[Tensor]:
+    real, losses = real_tokens(feed), []
+    for number, (y, x) in enumerate(zip(lessons.teacher.run(names, feed), student(feed, leaves), strict=True)):
+        if x.requires_grad and x.shape == y.shape:
+            rows = torch.tensor(real) if real is not None and x.ndim > 2 and x.shape[:2] == real.shape else ...
+            losses.append(_loss(torch.tensor(y)[rows].float(), x[rows].float(), number, lessons))
+    if not losses:
+        raise Untrainable("no gradient reaches its outputs")
+    total = weight * torch.stack(losses).sum()
+    return list(torch.autograd.grad(total, list(leaves.values()), materialize_grads=True))
+
+
+def _loss(wanted: Tensor, found: Tensor, number: int, lessons: Lessons) -> Tensor:
+    if not isinstance(metric := lessons.metric, Classes):
+        scale = wanted.square().mean((0, 1) if wanted.ndim == 3 else None)  # boxes must not drown out scores
+        return ((found - wanted).square() / (scale + 1e-3 * scale.mean() + 1e-20)).mean()
+
+    def log_shares(x: Tensor) -> Tensor:
+        if isinstance(metric, Binary):
+            x = torch.stack([1 - x if metric.probabilities[number] else torch.zeros_like(x), x], -1)
+        logits = x.clamp_min(1e-12).log() if metric.probabilities[number] else x
+        return (logits / float(np.clip(lessons.temperature, *TEMPERATURES))).log_softmax(-1)
+
+    p, q = log_shares(wanted), log_shares(found)
+    return (p.exp() * (p - q)).sum(-1).mean()
