@@ -1,7 +1,7 @@
 """The placement environment: one instruction a step, in the fewest cycles.
 
 A node's options are its allowed slots, ranked by the look-ahead. So a plan is a rank per node, every plan can be
-played, the plan of zeros is the greedy one, and a small change to a plan keeps the later nodes close to their producers.
+played, the plan of zeros is the greedy one, and a small change to a plan keeps later nodes close to their producers.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from graphpress.util.dgl_import import load_dgl
 
 MOST_OPTIONS = 24  # the best-ranked slots, which searchers choose from
 CYCLE = 0.3  # in the unit of an observation's losses
-MEAN_SHARE, SPACE_SHARE, CROWDING_SHARE = 0.5, 0.1, 1.0  # in a slot's estimate, beside the latest end
+MEAN_SHARE, SPACE_SHARE, CROWDING_SHARE = 0.5, 0.1, 3.0  # in a slot's estimate, beside the latest end
 TIE_BREAK = 0.9  # of a cycle
 HARMONICS = np.pi * 2.0 ** np.arange(6)
 
@@ -89,7 +89,7 @@ class PlacementEnv:
         return np.zeros((1, len(self.order)), np.int64)
 
     def play(self, plans: Array) -> PlacementEpisodes:
-        """A rank beyond the allowed slots means the last of them. The episodes that just chose these plans are reused."""
+        """A rank beyond the allowed slots means the last of them. Episodes that just chose these plans are reused."""
         if not (self._played and self._played.done and np.array_equal(self._played.plans(), plans)):
             episodes = self.reset(len(plans))
             for node in self.order:
@@ -98,15 +98,11 @@ class PlacementEnv:
         return self._played
 
     def score(self, plans: Array) -> Scores:
-        """The loss is the cycles, plus less than one for the share of nodes on or near a critical path.
-
-        A dead end counts as more cycles than any placement takes, and one more for each node that it left unplaced.
-        """
+        """The loss is the cycles, plus less than one for the share of nodes on or near a critical path."""
         episodes = self.play(plans)
         ends = episodes.board.starts + self.bounds.tails[:, None]
-        unplaced = len(self.order) - episodes.placed
-        fits = unplaced == 0
-        loss = np.where(fits, lateness(ends), self.most_cycles + unplaced)
+        fits = episodes.placed == len(self.order)
+        loss = np.where(fits, lateness(ends), episodes.dead_end_loss)
         cycles = np.floor(loss)
         optimal = fits & (cycles <= self.bounds.cycles)
         return Scores(loss, CYCLE * (episodes.first_lateness - loss), {"cycles": cycles}, fits, optimal)
@@ -148,6 +144,11 @@ class PlacementEpisodes:
     @property
     def done(self) -> bool:
         return self._index == len(self._env.steps)
+
+    @property
+    def dead_end_loss(self) -> Array:
+        """More cycles than any placement takes, and one more for each node that is left unplaced."""
+        return self._env.most_cycles + len(self._env.order) - self.placed
 
     @property
     def _step(self) -> Step:
@@ -222,10 +223,9 @@ class PlacementEpisodes:
         nodes, alive = [self._step.node, *(watched.node for watched in self._step.watched)], self._counts > 0
         ends = self._choices.ends[:, self._ranked[actions, self.board.episodes], self.board.episodes]
         self._ends[nodes] = np.maximum(self._ends[nodes], ends * alive)
-        died = ~alive & (self.placed == self._index)
-        before, self._lateness = self._lateness, lateness(self._ends)
+        before, self._lateness = self._lateness, np.where(alive, lateness(self._ends), self.dead_end_loss)
         self.take(actions)
-        rewards: Array = CYCLE * (before - self._lateness - died * self._env.most_cycles)
+        rewards: Array = CYCLE * (before - self._lateness)
         return rewards
 
     def take(self, ranks: Array) -> None:

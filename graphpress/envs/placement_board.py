@@ -72,10 +72,8 @@ class Board:
         """
         chosen, own = anchors[step.node][0], self._rules.group_of[step.node]
         group = self._rules.group_of[watched.node]
-        if watched.pinned:
-            tiles = chosen if group == own else self.homes[group][None]
-        else:
-            tiles = self._tiles[:, None, None]  # a further axis, in front
+        home = chosen if group == own else self.homes[group][None]
+        tiles = home if watched.pinned else self._tiles[:, None, None]  # all tiles, on a further axis in front
         starts = self._at((self._arrivals if watched.exact else self._earliest)[watched.node], tiles)
         if not watched.pinned:
             starts = np.where(self._open(group)[:, None], starts, NEVER)

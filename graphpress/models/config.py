@@ -7,7 +7,6 @@ from pathlib import Path
 
 NNMODES = ("simple_ff", "ff_gnn", "ff_gnn_attention", "ff_transf_attention")
 SHIPPED = Path(__file__).with_name("pretrained.npz")
-SHIPPED_FOR_PLACEMENT = Path(__file__).with_name("pretrained_placement.npz")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from graphpress.envs.interface import Environment, Observation, Scores
-from graphpress.models.config import SHIPPED, SHIPPED_FOR_PLACEMENT, PPOConfig
+from graphpress.models.config import SHIPPED, PPOConfig
 from graphpress.models.encoders import message_graph
 from graphpress.models.policy import MASKED, Architecture, Policy, Steps, entropy
 from graphpress.models.policy_file import has_architecture, load_weights
@@ -100,8 +100,8 @@ def starting_policy(env: Environment, seed: int, config: PPOConfig) -> Policy:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         policy = Policy(Architecture(config.nnmode, config.graph_feat_size, config.emb_size, *sizes))
-    shipped = (path for path in (SHIPPED, SHIPPED_FOR_PLACEMENT) if has_architecture(path, policy.architecture))
-    if path := config.model or (next(shipped, None) if config.pretrained else None):
+    shipped = SHIPPED if config.pretrained and has_architecture(SHIPPED, policy.architecture) else None
+    if path := config.model or shipped:
         load_weights(policy, path)
     return policy
 

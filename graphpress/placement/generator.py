@@ -1,4 +1,4 @@
-"""Random programs, for --nodes and for pretraining."""
+"""Random programs, for --nodes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from graphpress.placement.program import Flow, Instruction, Program
 from graphpress.placement.rules import Rules
 
 ATTEMPTS = 50
-UNROLLED = 0.3  # of flows, that repeat the one before and so share its variables
+MOST_STARTS, WIDEST = 8, 6  # nodes in the first layer of a flow, and in a later one
+FROM_FURTHER_UP = 0.25  # of second operands
+UNROLLED = 0.5  # of flows, that repeat the one before and so share its variables
+FULLEST = 0.7  # of a tile, that one group takes; the timing rule seldom lets a group fill its tile
 WITH_VARIABLE, REUSED = 0.35, 0.4  # of instructions, and of their variables
 
 
@@ -20,8 +23,8 @@ def random_program(nodes: int, device: Device, seed: int) -> Program:
     for attempt in range(ATTEMPTS):
         program = _draw(rng, nodes, device, 1 - attempt / (ATTEMPTS - 1))
         try:
-            Rules(program, device)
-            return program
+            if max(map(len, Rules(program, device).groups)) <= max(FULLEST * device.spokes, 1):
+                return program
         except InputError as error:
             reason = error
     raise InputError(f"--nodes {nodes} does not fit the device: {reason}.")
@@ -38,24 +41,30 @@ def _draw(rng: random.Random, nodes: int, device: Device, ties: float) -> Progra
             flows.append(flows[-1])
         else:
             size = min(max(round(nodes / (later + 1) * rng.uniform(0.6, 1.4)), 1), nodes - later) if later else nodes
-            starts = rng.randint(1, max(min(device.tiles // count, (size + 1) // 2), 1))
-            successors = _edges(rng, size, starts, rng.uniform(0, 0.6) * ties)
+            starts = rng.randint(1, max(min(device.tiles // count, (size + 1) // 2, MOST_STARTS), 1))
+            successors = _edges(rng, size, starts, ties)
             flows.append([Instruction(_variables(rng, names, ties), tuple(after)) for after in successors])
         nodes -= len(flows[-1])
     return Program(flows)
 
 
-def _edges(rng: random.Random, size: int, starts: int, sharing: float) -> list[list[int]]:
-    """Mostly an instruction consumes the oldest unused results; with the chance `sharing`, it reads a recent one too."""
+def _edges(rng: random.Random, size: int, starts: int, ties: float) -> list[list[int]]:
+    """Layers, each from half to twice as wide as the one before, whose least used results they read."""
     successors: list[list[int]] = [[] for _ in range(size)]
-    for node in range(starts, size):
-        unused = [other for other in range(node) if not successors[other]]
-        recent = [other for other in range(max(node - starts - 4, 0), node) if len(successors[other]) < 3]
-        operands = {
-            rng.choice(recent if rng.random() < sharing else unused[:3]) for _ in range(rng.choice([1, 2, 2, 2]))
-        }
-        for operand in operands:
-            successors[operand].append(node)
+    widest, sharing = 1 + round(ties * rng.randint(1, WIDEST - 1)), ties * rng.uniform(0, 0.7)
+    layer = range(starts)
+    while layer.stop < size:
+        least = (len(layer) + 1) // 2
+        width = rng.triangular(least, most := max(min(2 * len(layer), widest), least), most)
+        following = range(layer.stop, min(layer.stop + round(width), size))
+        for node in following:
+            operands = sorted(layer, key=lambda other: (len(successors[other]), rng.random()))
+            spare = sum(not successors[other] for other in layer) > following.stop - node
+            if not spare and layer.start and rng.random() < FROM_FURTHER_UP:
+                operands.insert(1, rng.randrange(layer.start))
+            for operand in operands[: 1 + (spare or rng.random() < sharing)]:
+                successors[operand].append(node)
+        layer = following
     return successors
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from typing import Any, NamedTuple
 
-from graphpress.errors import InputError, first_line
 from graphpress.placement.bounds import Bounds
 from graphpress.placement.device import Slot
 from graphpress.placement.rules import Rules
+from graphpress.util.extras import import_extra
 
 WORKERS = 8  # CP-SAT then runs its whole portfolio of searches, in turns on fewer cores
 
@@ -20,13 +19,7 @@ class Solution(NamedTuple):
 
 
 def load_cp_sat() -> Any:
-    try:
-        return importlib.import_module("ortools.sat.python.cp_model")
-    except Exception as error:  # beside a protobuf that it was not built for, it fails in other ways than ImportError
-        raise InputError(
-            f"--method exact needs OR-Tools for a program ({first_line(error, 100)}). "
-            "Install it with: pip install 'graphpress[exact]'"
-        ) from error
+    return import_extra("ortools.sat.python.cp_model", "exact", "--method exact on a program")
 
 
 def solve(rules: Rules, bounds: Bounds, seconds: float, seed: int) -> Solution:
