@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -38,8 +39,14 @@ def report_page(result: Result) -> str:
         "Front": front_section(result),
         "Search": search_section(result),
         "Left alone": _skipped(result),
-        "Repeat": _run(result),
+        "Repeat": run_section(result, _repeat_note(result)),
     }
+    return page_text(name, _verdict(result, name), parts)
+
+
+def page_text(name: str, header: Element, parts: Mapping[str, Element | None], *more_styles: str) -> str:
+    """`parts` are the sections, by the label of their link."""
+    styles = (files(__package__).joinpath(file).read_text(encoding="utf-8") for file in ("style.css", *more_styles))
     present = {label: part for label, part in parts.items() if part is not None}
     head = tag(
         "head",
@@ -47,12 +54,10 @@ def report_page(result: Result) -> str:
         tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"{name}: graphpress report"),
-        tag("style", files(__package__).joinpath("style.css").read_text(encoding="utf-8")),
+        tag("style", *styles),
     )
     links = tag("nav", *(tag("a", label, href=f"#{part.get('id')}") for label, part in present.items()))
-    return html_text(
-        tag("html", head, tag("body", _verdict(result, name), links, tag("main", *present.values())), lang="en")
-    )
+    return html_text(tag("html", head, tag("body", header, links, tag("main", *present.values())), lang="en"))
 
 
 def _verdict(result: Result, name: str) -> Element:
@@ -133,9 +138,15 @@ def _repeatable(command: str) -> str:
     return command
 
 
-def _run(result: Result) -> Element:
+def _repeat_note(result: Result) -> str:
     note = "Timings, and with them the choice of plan, depend on the machine. The same command with --plan and this "
     note += "run's plan.json builds the same settings again, without a search."
+    if result["source"] == "measured":
+        return note
+    return "The same graph and seed give the same plan, unless time runs out."
+
+
+def run_section(result: Result, note: str) -> Element:
     machine = {
         key.replace("_", " "): ", ".join(x) if isinstance(x, list) else x for key, x in result["machine"].items()
     }
@@ -152,7 +163,7 @@ def _run(result: Result) -> Element:
     return section(
         "run",
         "Repeat the run",
-        note if result["source"] == "measured" else "The same graph and seed give the same plan, unless time runs out.",
+        note,
         tag("pre", _repeatable(result["command"])) if result["command"] else None,
         tag(
             "dl",

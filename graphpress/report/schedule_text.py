@@ -9,12 +9,17 @@ from graphpress.util.text import aligned
 Result = dict[str, Any]
 
 
-def verdict(result: Result) -> str:
-    proof = "That is optimal" if result["optimal"] else f"No placement takes fewer than {result['lower_bound']}"
-    count = len(result["nodes"])
-    return (
-        f"{result['cycles']} cycles for {count} instruction{'s' * (count > 1)}, found by {result['method']}. {proof}."
-    )
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count > 1)}"
+
+
+def outcome_text(result: Result) -> str:
+    return f"{_counted(result['cycles'], 'cycle')} for {_counted(len(result['nodes']), 'instruction')}"
+
+
+def proof_text(result: Result) -> str:
+    proof = "proven optimal" if result["optimal"] else f"not proven optimal: the lower bound is {result['lower_bound']}"
+    return f"Found by {result['method']}, and {proof}"
 
 
 def device_text(result: Result) -> str:
@@ -26,8 +31,8 @@ def device_text(result: Result) -> str:
         "pass timing": device["pass_timing"] or not device["cross_connections"],
         "no cross connections": not device["cross_connections"],
     }
-    size = f"{device['tiles']} x {device['spokes']} tiles and spokes, pipeline depth {device['depth']}"
-    return ", ".join([size, *filter(notes.get, notes)])
+    size = f"{_counted(device['tiles'], 'tile')} of {_counted(device['spokes'], 'spoke')}"
+    return ", ".join([size, f"pipeline depth {device['depth']}", *filter(notes.get, notes)])
 
 
 def method_rows(result: Result) -> list[list[str]]:
@@ -41,7 +46,7 @@ def method_rows(result: Result) -> list[list[str]]:
 def schedule_text(result: Result) -> str:
     lines = [
         f"\n{aligned(method_rows(result))}\n",
-        f"{result['input']}: {verdict(result)}",
+        f"{result['input']}: {outcome_text(result)}. {proof_text(result)}.",
         f"Device: {device_text(result)}.",
         f"Critical path: nodes {' -> '.join(map(str, result['critical_path']))}.",
         *(f"Warning: {text}" for text in result["warnings"]),
