@@ -78,6 +78,8 @@ def _execute(words: list[str], prog: str, resumed: Path | None = None) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
     if placement:
         _show(place(request, placement, clock))
+        if clock.interrupted:
+            raise KeyboardInterrupt
         return
     if arguments.input:
         _run(request, clock)

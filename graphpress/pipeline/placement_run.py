@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shlex
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -39,19 +40,25 @@ RESULT_FORMAT_VERSION = 1
 def run_placement(request: Request, task: PlacementTask, programs: dict[str, Rules], clock: Clock) -> str:
     """Returns the closing text."""
     request = _with_placing_methods(request, task)
-    folder = RunFolder(request.out, request.overwrite, [*task.files, *filter(None, [request.search.ppo.model])])
+    inputs = [*task.files, *filter(None, [request.search.ppo.model])]
+    folder = RunFolder(request.out, request.overwrite, inputs, request.resume)
     progress = Progress(clock, request.quiet)
     with clock.stage("read"):
         envs = {name: PlacementEnv(rules) for name, rules in programs.items()}
-    with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
+    with (
+        folder.running(request.words, clock),
+        single_threaded_torch(),
+        closing(Searches(request, folder, progress)) as searches,
+    ):
         if request.search.seeds:
             return compare_on(request, envs, folder, searches, progress)
         if task.files and request.input.is_dir():
             turns = problems(list(envs.values()), lambda env: env, np.random.default_rng(request.search.seed))
             return train_on(request, turns, len(envs), folder, searches, progress)
-        result = _place(request, *envs.popitem(), folder, searches, progress)
-    folder.write("report.html", schedule_page(result))
-    folder.write("result.json", json.dumps(result, indent=1) + "\n")
+        with clock.interruptible(lambda: True):
+            result = _place(request, *envs.popitem(), folder, searches, progress)
+        folder.write("report.html", schedule_page(result))
+        folder.write("result.json", json.dumps(result, indent=1) + "\n")
     return schedule_text(result)
 
 
@@ -85,6 +92,11 @@ def _place(
             policies[method] = policy_bytes(policy)
         cycles = schedules[method].cycles if method in schedules else None
         rows[method] = {"cycles": cycles, "evaluations": found.evaluations, "seconds": found.seconds}
+    if progress.clock.interrupted:
+        if not schedules:
+            raise KeyboardInterrupt
+        again = f"To search again from the start: --resume {shlex.quote(str(folder.path))}"
+        progress.warn(f"Interrupted, so this is the best mapping so far. {again}")
     if not schedules:
         raise _no_placement(name, methods, bound)
     method = min(schedules, key=lambda method: schedules[method].cycles)
