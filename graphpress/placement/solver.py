@@ -9,8 +9,9 @@ from graphpress.placement.bounds import Bounds
 from graphpress.placement.device import Slot
 from graphpress.placement.rules import Rules
 from graphpress.util.extras import import_extra
+from graphpress.util.parallel import cores
 
-WORKERS = 8  # CP-SAT then runs its whole portfolio of searches, in turns on fewer cores
+PORTFOLIO = 8  # the cores for CP-SAT's mix of searches; sharing fewer, they lose to one search without an LP
 
 
 class Solution(NamedTuple):
@@ -27,7 +28,8 @@ def solve(rules: Rules, bounds: Bounds, seconds: float, seed: int) -> Solution:
     model, solver = cp_sat.CpModel(), cp_sat.CpSolver()
     slots = _constrain(model, rules, bounds)
     solver.parameters.max_time_in_seconds = max(seconds, 0.0)
-    solver.parameters.num_workers, solver.parameters.random_seed = WORKERS, seed % 2**31
+    solver.parameters.random_seed, solver.parameters.linearization_level = seed % 2**31, 0
+    solver.parameters.num_workers = cores() if cores() >= PORTFOLIO else 1
     status = solver.solve(model)
     if status == cp_sat.INFEASIBLE:
         return Solution(None, math.inf)
