@@ -3,8 +3,10 @@
 import itertools
 import math
 import random
+import signal
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -62,9 +64,10 @@ def tiny_problem(number, seed):
     return Program([list(map(Instruction, variables, map(tuple, successors)))]), device
 
 
-def all_legal(graph, device):
+@cache
+def all_legal(number, seed):
     """By brute force, with the checker as the judge."""
-    legal = {}
+    (graph, device), legal = tiny_problem(number, seed), {}
     for tiles in itertools.product(range(device.tiles), repeat=len(graph)):
         for spokes in itertools.product(range(device.spokes), repeat=len(graph.flow_starts)):
             starts = dict(zip(graph.flow_starts, spokes, strict=True))
@@ -125,7 +128,7 @@ def test_every_complete_masked_episode_passes_the_checker(number):
 def test_the_masks_allow_exactly_the_legal_placements_and_only_hopeless_programs_are_refused(number):
     for seed in seeds(2):
         graph, device = tiny_problem(number, seed)
-        legal = all_legal(graph, device)
+        legal = all_legal(number, seed)
         try:
             env = PlacementEnv(Rules(graph, device))
         except InputError:
@@ -138,15 +141,23 @@ def test_the_masks_allow_exactly_the_legal_placements_and_only_hopeless_programs
 @every_rule_set
 def test_the_solver_agrees_with_brute_force(number):
     pytest.importorskip("ortools")
-    for graph, device in (tiny_problem(number, seed) for seed in itertools.count(100)):
+    for seed in itertools.count():
+        graph, device = tiny_problem(number, seed)
         with suppress(InputError):
             rules = Rules(graph, device)
             break
-    legal, (slots, bound) = all_legal(graph, device), solve(rules, Bounds(graph, device), 60, 0)
+    legal, (slots, bound) = all_legal(number, seed), solve(rules, Bounds(graph, device), 60, 0)
     assert bound == min(legal.values(), default=math.inf)
     if legal:
         env = PlacementEnv(rules)
         assert legal[tuple(slots)] == bound and env.slots(env.plan_of(slots)) == slots
+
+
+def test_ctrl_c_still_reaches_python_after_the_solver_has_run():
+    pytest.importorskip("ortools")
+    solve(Rules(DIAMOND, Device()), Bounds(DIAMOND, Device()), 60, 0)
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
 
 
 def test_reward_rises_as_cycles_fall_and_a_dead_end_is_worst():

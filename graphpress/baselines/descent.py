@@ -19,7 +19,7 @@ class Descent:
 
     def ask(self, most: int) -> Array:
         if self._loss == np.inf:
-            self._asked = self._plan[None]
+            self._asked = np.array([self._plan])
             return self._asked
         untried = self._untried[self._plan[self._untried[:, 0]] != self._untried[:, 1]]
         changes, self._untried = np.split(untried, [min(most, self._batch)])

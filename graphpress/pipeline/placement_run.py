@@ -35,6 +35,7 @@ from graphpress.util.progress import Progress
 from graphpress.util.run_folder import RunFolder
 
 RESULT_FORMAT_VERSION = 1
+IDLE_PARAMS = ("shortlist", "rank_step")  # they act on budgets, of which a program has none
 
 
 def run_placement(request: Request, task: PlacementTask, programs: dict[str, Rules], clock: Clock) -> str:
@@ -67,6 +68,8 @@ def _with_placing_methods(request: Request, task: PlacementTask) -> Request:
     refused = {*request.search.methods} - {*methods} if not task.every_method else {*request.search.params}
     if refused := refused & {*COMPRESSION_ONLY}:
         raise InputError(f"--method {min(refused)} is for compressing a model, and cannot place a program. Drop it.")
+    if idle := [f"{key}.{name}" for key, given in request.search.params.items() for name in given.keys() & IDLE_PARAMS]:
+        raise InputError(f"--param {idle[0]} is for compressing a model, and does nothing for a program. Drop it.")
     if "exact" in methods:
         load_cp_sat()  # a missing extra is reported now, not after the other methods have run
     return replace(request, search=for_placement(replace(request.search, methods=methods)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import signal
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from graphpress.placement.bounds import Bounds
@@ -31,6 +33,8 @@ def solve(rules: Rules, bounds: Bounds, seconds: float, seed: int) -> Solution:
     solver.parameters.random_seed, solver.parameters.linearization_level = seed % 2**31, 0
     solver.parameters.num_workers = cores() if cores() >= PORTFOLIO else 1
     status = solver.solve(model)
+    with suppress(ValueError, TypeError):  # outside the main thread, or where the handler is not Python's
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))  # CP-SAT leaves Ctrl-C to kill the process
     if status == cp_sat.INFEASIBLE:
         return Solution(None, math.inf)
     if status not in (cp_sat.OPTIMAL, cp_sat.FEASIBLE):
