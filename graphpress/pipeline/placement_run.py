@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shlex
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -34,24 +35,31 @@ from graphpress.util.progress import Progress
 from graphpress.util.run_folder import RunFolder
 
 RESULT_FORMAT_VERSION = 1
+IDLE_PARAMS = ("shortlist", "rank_step")  # they act on budgets, of which a program has none
 
 
 def run_placement(request: Request, task: PlacementTask, programs: dict[str, Rules], clock: Clock) -> str:
     """Returns the closing text."""
     request = _with_placing_methods(request, task)
-    folder = RunFolder(request.out, request.overwrite, [*task.files, *filter(None, [request.search.ppo.model])])
+    inputs = [*task.files, *filter(None, [request.search.ppo.model])]
+    folder = RunFolder(request.out, request.overwrite, inputs, request.resume)
     progress = Progress(clock, request.quiet)
     with clock.stage("read"):
         envs = {name: PlacementEnv(rules) for name, rules in programs.items()}
-    with single_threaded_torch(), closing(Searches(request, folder, progress)) as searches:
+    with (
+        folder.running(request.words, clock),
+        single_threaded_torch(),
+        closing(Searches(request, folder, progress)) as searches,
+    ):
         if request.search.seeds:
             return compare_on(request, envs, folder, searches, progress)
         if task.files and request.input.is_dir():
             turns = problems(list(envs.values()), lambda env: env, np.random.default_rng(request.search.seed))
             return train_on(request, turns, len(envs), folder, searches, progress)
-        result = _place(request, *envs.popitem(), folder, searches, progress)
-    folder.write("report.html", schedule_page(result))
-    folder.write("result.json", json.dumps(result, indent=1) + "\n")
+        with clock.interruptible(lambda: True):
+            result = _place(request, *envs.popitem(), folder, searches, progress)
+        folder.write("report.html", schedule_page(result))
+        folder.write("result.json", json.dumps(result, indent=1) + "\n")
     return schedule_text(result)
 
 
@@ -60,6 +68,8 @@ def _with_placing_methods(request: Request, task: PlacementTask) -> Request:
     refused = {*request.search.methods} - {*methods} if not task.every_method else {*request.search.params}
     if refused := refused & {*COMPRESSION_ONLY}:
         raise InputError(f"--method {min(refused)} is for compressing a model, and cannot place a program. Drop it.")
+    if idle := [f"{key}.{name}" for key, given in request.search.params.items() for name in given.keys() & IDLE_PARAMS]:
+        raise InputError(f"--param {idle[0]} is for compressing a model, and does nothing for a program. Drop it.")
     if "exact" in methods:
         load_cp_sat()  # a missing extra is reported now, not after the other methods have run
     return replace(request, search=for_placement(replace(request.search, methods=methods)))
@@ -85,6 +95,11 @@ def _place(
             policies[method] = policy_bytes(policy)
         cycles = schedules[method].cycles if method in schedules else None
         rows[method] = {"cycles": cycles, "evaluations": found.evaluations, "seconds": found.seconds}
+    if progress.clock.interrupted:
+        if not schedules:
+            raise KeyboardInterrupt
+        again = f"To search again from the start: --resume {shlex.quote(str(folder.path))}"
+        progress.warn(f"Interrupted, so this is the best mapping so far. {again}")
     if not schedules:
         raise _no_placement(name, methods, bound)
     method = min(schedules, key=lambda method: schedules[method].cycles)

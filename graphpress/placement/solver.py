@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 import math
+import signal
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from graphpress.errors import InputError, first_line
 from graphpress.placement.bounds import Bounds
 from graphpress.placement.device import Slot
 from graphpress.placement.rules import Rules
+from graphpress.util.extras import import_extra
+from graphpress.util.parallel import cores
 
-WORKERS = 8  # CP-SAT then runs its whole portfolio of searches, in turns on fewer cores
+PORTFOLIO = 8  # the cores for CP-SAT's mix of searches; sharing fewer, they lose to one search without an LP
 
 
 class Solution(NamedTuple):
@@ -20,13 +22,7 @@ class Solution(NamedTuple):
 
 
 def load_cp_sat() -> Any:
-    try:
-        return importlib.import_module("ortools.sat.python.cp_model")
-    except Exception as error:  # beside a protobuf that it was not built for, it fails in other ways than ImportError
-        raise InputError(
-            f"--method exact needs OR-Tools for a program ({first_line(error, 100)}). "
-            "Install it with: pip install 'graphpress[exact]'"
-        ) from error
+    return import_extra("ortools.sat.python.cp_model", "exact", "--method exact on a program")
 
 
 def solve(rules: Rules, bounds: Bounds, seconds: float, seed: int) -> Solution:
@@ -34,8 +30,11 @@ def solve(rules: Rules, bounds: Bounds, seconds: float, seed: int) -> Solution:
     model, solver = cp_sat.CpModel(), cp_sat.CpSolver()
     slots = _constrain(model, rules, bounds)
     solver.parameters.max_time_in_seconds = max(seconds, 0.0)
-    solver.parameters.num_workers, solver.parameters.random_seed = WORKERS, seed % 2**31
+    solver.parameters.random_seed, solver.parameters.linearization_level = seed % 2**31, 0
+    solver.parameters.num_workers = cores() if cores() >= PORTFOLIO else 1
     status = solver.solve(model)
+    with suppress(ValueError, TypeError):  # outside the main thread, or where the handler is not Python's
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))  # CP-SAT leaves Ctrl-C to kill the process
     if status == cp_sat.INFEASIBLE:
         return Solution(None, math.inf)
     if status not in (cp_sat.OPTIMAL, cp_sat.FEASIBLE):
