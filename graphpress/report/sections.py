@@ -58,7 +58,7 @@ def cost_source(result: Result, cost: str) -> str:
     deployment, device = result["deployment"], result["device"]
     if cost == "latency_ms" and device:
         return f"predicted for {device['name']}, on {counted(device['threads'], 'thread')}"
-    if cost == "latency_ms" and result["source"] == "measured":
+    if cost == "latency_ms" and result["timed_shapes"]:
         shapes = dict.fromkeys("x".join(map(str, shape)) for shape in result["timed_shapes"].values())
         provider = f" with {deployment['provider']}" if "provider" in deployment else ""
         return f"measured on {counted(result['threads'], 'thread')}{provider}, at {' and '.join(list(shapes)[:2])}"
