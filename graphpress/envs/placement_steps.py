@@ -88,7 +88,7 @@ def plan_steps(rules: Rules, bounds: Bounds) -> list[Step]:
 
     @cache
     def lag(edges: int, adjacent: bool) -> Array:
-        return np.maximum(bounds.path_cycles(edges, distances), direct * adjacent).astype(np.int32)
+        return np.asarray(np.maximum(bounds.path_cycles(edges, distances), direct * adjacent), np.int32)
 
     def watch(step: int, node: int) -> list[Watched]:
         later, group = order[step + 1 :], group_of[node]

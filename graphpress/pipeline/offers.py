@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from graphpress.deploy.options import Deployment
-from graphpress.deploy.targets import objection
+from graphpress.techniques.targets import objection
 from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpress.deploy.targets import LAYOUT_BOUND
+from graphpress.techniques.targets import LAYOUT_BOUND
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
 from graphpress.graph.graph import COSTS, Graph

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -58,6 +59,15 @@ class Lessons:
     warn: Callable[[str], object]
 
 
+@dataclass(frozen=True)
+class Part:
+    """What one core takes of a step."""
+
+    feeds: int
+    feed: Feed  # they, joined
+    answers: list[Array]  # the original's
+
+
 def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lessons) -> dict[str, Array]:
     """The constants' new values or, for a gain, the factors."""
     start_s, names = time.monotonic(), [network.outputs[index] for index in lessons.metric.outputs]
@@ -72,30 +82,29 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
         return {n: starts[n] * (1 + x) if parameters[n].gain else starts[n] + x for n, x in moves.items()}
 
     part_size = _part_size(network, student, values(), lessons)
-    optimiser, done, wanted = (
-        torch.optim.Adam(changes.values(), betas=(0.9, 0.99)),
-        0,
-        lessons.epochs * len(lessons.samples),
-    )
-    for group in varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng):
+    optimiser = torch.optim.Adam(changes.values(), betas=(0.9, 0.99))
+    done, wanted = 0, lessons.epochs * len(lessons.samples)
+
+    def taught(group: list[Feed]) -> list[Part]:
+        parts = [group[first : first + part_size] for first in range(0, len(group), part_size)]
+        return [Part(len(part), feed := Serving().joined(part), lessons.teacher.run(names, feed)) for part in parts]
+
+    # The original works ahead, as its answers do not depend on the steps.
+    for parts in parallel_map(taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng)):
         if (progress := max(done / wanted, (time.monotonic() - start_s) / max(lessons.seconds, 1e-9))) >= 1:
             break
-        now = values()
+        now, feeds = values(), sum(part.feeds for part in parts)
         leaves = {name: x.detach().requires_grad_() for name, x in now.items()}
-
-        def gradients(part: list[Feed], leaves: dict[str, Tensor] = leaves) -> list[Tensor]:
-            return _gradients(student, Serving().joined(part), leaves, names, lessons, len(part))
-
-        parts = (group[first : first + part_size] for first in range(0, len(group), part_size))
-        total = [sum(some[1:], some[0]) for some in zip(*parallel_map(gradients, parts), strict=True)]
+        gradients = parallel_map(partial(_gradients, student, leaves, lessons), parts, len(parts))
+        total = [sum(some[1:], some[0]) for some in zip(*gradients, strict=True)]
         if all(torch.stack([x.sum() for x in total]).isfinite().tolist()):
             optimiser.zero_grad()
             torch.autograd.backward(list(now.values()), total)
-            rise = (progress + len(group) / wanted) / WARM_UP
+            rise = (progress + feeds / wanted) / WARM_UP
             optimiser.param_groups[0]["lr"] = min(rise, 1) * (1 + math.cos(math.pi * progress)) / 2
             optimiser.step()
-        done += len(group)
-        lessons.tick(len(group) / len(lessons.samples))
+        done += feeds
+        lessons.tick(feeds / len(lessons.samples))
     if student.barriers:
         lessons.warn(f"Fine-tuning passes no gradient through {', '.join(sorted(student.barriers))}.")
     with torch.no_grad():
@@ -124,17 +133,15 @@ def _part_size(network: Network, student: Student, values: dict[str, Tensor], le
     return size
 
 
-def _gradients(
-    student: Student, feed: Feed, leaves: dict[str, Tensor], names: list[str], lessons: Lessons, weight: float
-) -> list[Tensor]:
-    real, losses = real_tokens(feed), []
-    for number, (y, x) in enumerate(zip(lessons.teacher.run(names, feed), student(feed, leaves), strict=True)):
+def _gradients(student: Student, leaves: dict[str, Tensor], lessons: Lessons, part: Part) -> list[Tensor]:
+    real, losses = real_tokens(part.feed), []
+    for number, (y, x) in enumerate(zip(part.answers, student(part.feed, leaves), strict=True)):
         if x.requires_grad and x.shape == y.shape:
             rows = torch.tensor(real) if real is not None and x.ndim > 2 and x.shape[:2] == real.shape else ...
             losses.append(_loss(torch.tensor(y)[rows].float(), x[rows].float(), number, lessons))
     if not losses:
         raise Untrainable("no gradient reaches its outputs")
-    total = weight * torch.stack(losses).sum()
+    total = part.feeds * torch.stack(losses).sum()
     return list(torch.autograd.grad(total, list(leaves.values()), materialize_grads=True))
 
 
