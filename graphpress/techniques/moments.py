@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from graphpress.techniques.products import product
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
@@ -49,7 +50,7 @@ class Moments:
 
         def add_panel(start: int) -> None:
             stop = start + PANEL
-            products[:, start:stop, :stop].baddbmm_(x[:, :, start:stop].mT, x[:, :, :stop])
+            products[:, start:stop, :stop] += product(x[:, :, start:stop].mT, x[:, :, :stop])
 
         list(parallel_map(add_panel, reversed(range(0, x.shape[2], PANEL)), workers))
         self._squares = self._products.diagonal(dim1=1, dim2=2).clone()

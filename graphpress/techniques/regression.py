@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from graphpress.techniques.moments import PANEL, Moments
+from graphpress.techniques.products import product
 from graphpress.util.parallel import MAX_WORKERS, parallel_map
 
 RIDGES = (1e-4, 3e-3, 0.05, 0.5, 10.0)
@@ -35,11 +36,11 @@ def rebuilt(weight: Tensor, covariance: Tensor, kept: Tensor, rows: int) -> Tens
     others = weight.index_fill(2, kept, 0)
     across = covariance.index_select(2, kept)
     factor = damped_factor(across.index_select(1, kept), usual_ridge(len(kept), rows))
-    return weight.index_select(2, kept) + torch.cholesky_solve((others @ across).mT, factor).mT
+    return weight.index_select(2, kept) + torch.cholesky_solve(product(others, across).mT, factor).mT
 
 
 def squared_error(change: Tensor, covariance: Tensor) -> float:
-    return float((change @ covariance * change).sum())
+    return float((product(change, covariance) * change).sum())
 
 
 class Regression:
@@ -50,7 +51,7 @@ class Regression:
             self.moments.add(part.clone(), MAX_WORKERS)
 
     def outputs(self, weight: Tensor) -> Tensor:
-        return (self.x.transpose(0, 1) @ weight.mT).transpose(0, 1)
+        return product(self.x.transpose(0, 1), weight.mT).transpose(0, 1)
 
     def solve(self, y: Tensor, prior: Tensor, with_bias: bool) -> tuple[Tensor, Tensor | None]:
         """The weight (groups, channels, inputs) and bias that best give y (rows, groups, channels), near `prior`."""
@@ -62,7 +63,8 @@ class Regression:
             x, y = self.x.transpose(0, 1), (y - y_mean).transpose(0, 1)
 
             def slope_of(start: int) -> Tensor:
-                return x[..., start : start + PANEL].mT @ y / rows - covariance[:, start : start + PANEL] @ prior.mT
+                panel = slice(start, start + PANEL)
+                return product(x[..., panel].mT, y) / rows - product(covariance[:, panel], prior.mT)
 
             slope = torch.cat(list(parallel_map(slope_of, range(0, inputs, PANEL))), 1)
             ridge = usual_ridge(inputs, rows)
@@ -75,7 +77,7 @@ class Regression:
 
 def _best_ridge(covariance: Tensor, slope: Tensor, rows: int, held: Tensor, residual: Tensor) -> float:
     """Solve without the held rows, from the strongest ridge down, for as long as their error falls."""
-    others, slope = covariance - held.mT @ held / rows, slope - held.mT @ residual / rows
+    others, slope = covariance - product(held.mT, held) / rows, slope - product(held.mT, residual) / rows
     best, least = 1e3, float(residual.square().sum())
     for ridge in RIDGES[::-1]:
         error = float((residual - held @ torch.cholesky_solve(slope, damped_factor(others, ridge))).square().sum())

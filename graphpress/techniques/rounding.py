@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from graphpress.techniques.levels import ChannelHistograms, nearest
+from graphpress.techniques.products import product
 
 BLOCK = 64  # columns between two large matrix products
 STACKED_WEIGHTS = 2**25  # how many weights one sweep holds; the widths of a larger layer take several sweeps
@@ -144,7 +145,7 @@ def _sweep(
     errors = torch.zeros(groups, 1, residual.shape[2])
     for start in range(0, inputs, BLOCK):
         block = slice(start, min(start + BLOCK, inputs))
-        targets = torch.baddbmm(residual[:, block], feedback[:, block, :start], residual[:, :start])
+        targets = product(feedback[:, block, :start], residual[:, :start]).add_(residual[:, block])
         cells = torch.empty(targets.shape, dtype=torch.int32)
         for row, column in enumerate(range(block.start, block.stop)):
             target = targets[:, row : row + 1]

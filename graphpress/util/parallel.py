@@ -54,11 +54,14 @@ def parallel_map(
 
 @contextmanager
 def single_threaded_torch() -> Iterator[None]:
+    """NumPy's BLAS as well."""
     import torch
+    from threadpoolctl import threadpool_limits
 
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(before)
