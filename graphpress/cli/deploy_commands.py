@@ -61,6 +61,7 @@ def probes(words: list[str], prog: str) -> str:
     add("--out", type=Path, metavar="DIR", default=Path("probes"), help="(%(default)s)")
     add("--overwrite", action="store_true", help="replace earlier probes in that folder")
     add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
+    add("--ort-operators", action="store_true", help="time MatMulNBits as well")
     task_flags.add_shape_flags(add)
     _add_common_flags(parser)
     given = parser.parse_args(words)

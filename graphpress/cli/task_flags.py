@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from graphpress.cli.parsing import ranged
-from graphpress.deploy.options import ENCODINGS, MAX_BATCH, TARGETS, Deployment, parse_shape
+from graphpress.deploy.options import ENCODINGS, MAX_BATCH, PHASES, TARGETS, Deployment, parse_shape
 from graphpress.graph.budgets import EXAMPLES, FLAGS, Budget, parse_budget
 from graphpress.pipeline.request import METRICS
 from graphpress.util.plugins import is_plugin
@@ -52,6 +52,7 @@ def add_shape_flags(add: Add) -> None:
         metavar="[INPUT=]SIZES",
         help="time at this shape, such as 128 or 3x480x640 (the data's)",
     )
+    add("--timed", choices=PHASES, help="a language model's latency: of decoding one token, or of the prompt (token)")
 
 
 def add_serving_flags(add: Add) -> None:
@@ -66,6 +67,7 @@ def add_deployment_flags(add: Add) -> None:
     add("--latency-table", type=Path, metavar="FILE", help="another device's timings, from `graphpress probes`")
     add("--target", type=str.lower, choices=TARGETS, help="offer only what this runtime runs well")
     add("--no-pack", action="store_true", help="store plain int8, which needs no unpacking at load")
+    add("--ort-operators", action="store_true", help="allow MatMulNBits, which keeps weights at 4 bits in memory")
     add("--batch-invariant", action="store_true", help="no answer may depend on the other samples of its batch")
 
 

@@ -11,6 +11,7 @@ import onnx
 from onnx import helper
 
 from graphpress.errors import InputError
+from graphpress.network.decoder import cache_inputs
 from graphpress.util.arrays import Array, Feed
 
 
@@ -49,6 +50,14 @@ def required(inputs: Sequence[Input]) -> list[Input]:
 
 def batch_of(inputs: Sequence[Input]) -> int:
     return max((item.size(0) or 1 for item in inputs), default=1)
+
+
+def empty_cache(inputs: Sequence[Input]) -> Feed:
+    """Of one sample of a language model. The free axis of each cache is its length."""
+    caches = [item for item in inputs if cache_inputs([item.name])]
+    if unclear := [x.name for x in caches if sum(isinstance(size, str) for size in (x.dims or ())[1:]) != 1]:
+        raise InputError(f"The cache {unclear[0]!r} must have one free axis beside the batch. Export the model so.")
+    return {x.name: np.zeros([x.size(axis) or 0 for axis in range(1, len(x.dims or ()))], x.dtype) for x in caches}
 
 
 def fit_sample(values: Mapping[str, Any], inputs: Sequence[Input], source: object, place: str) -> Feed:

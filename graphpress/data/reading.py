@@ -12,9 +12,12 @@ from graphpress.data.numpy_files import read_numpy
 from graphpress.data.options import Given, Held
 from graphpress.data.samples import Samples
 from graphpress.data.tables import read_table
+from graphpress.data.prose import read_prose
+from graphpress.data.tokens import is_decoder
 from graphpress.errors import InputError
 from graphpress.util.plugins import is_plugin, load_plugin, plugin_error
 
+TOKENS_PER_SAMPLE = 16  # so many of a language model's answers tell about as much as one of a classifier's
 SPLIT_NAMES = {
     "data": ("calib", "calibration", "train", "training"),
     "val": ("val", "valid", "validation", "dev"),
@@ -55,7 +58,8 @@ def read_samples(given: Given, context: Context, most: int) -> Samples:
     if (count := len(samples.rows)) < samples.batch:
         batch = f" and the model takes {samples.batch} at once" if count else ""
         raise InputError(f"{given} holds {count} samples{batch}. Give a few hundred.")
-    return replace(samples, rows=samples.rows[: count - count % samples.batch])
+    worth = max(1, samples.real_length // TOKENS_PER_SAMPLE) if is_decoder(context) else 1
+    return replace(samples, rows=samples.rows[: count - count % samples.batch], worth=int(min(worth, 64)))
 
 
 def _read(given: Given, context: Context, most: int) -> Samples:
@@ -70,7 +74,10 @@ def _read(given: Given, context: Context, most: int) -> Samples:
         return read_batches(batches, context, name, most)
     if given.is_dir():
         return read_images(given, context, most)
-    return read_numpy(given, context, most) if _is_numpy(given) else read_table(given, context, most)
+    if _is_numpy(given):
+        return read_numpy(given, context, most)
+    prose = is_decoder(context) and given.suffix.lower() not in (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+    return (read_prose if prose else read_table)(given, context, most)
 
 
 def _is_numpy(path: Path) -> bool:

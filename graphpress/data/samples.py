@@ -35,6 +35,7 @@ class Samples:
     queries: Array | None = None
     content: str = ""  # a digest of what `read` gives
     unpadded: bool = False  # whether each feed ends at its last real token
+    worth: int = 1  # how many samples one counts for, where a stage wants a certain number
 
     def __len__(self) -> int:
         """The number of feeds."""
@@ -93,7 +94,7 @@ class Samples:
         return label[real[0]] if real is not None and len(label) == real.size else label
 
     def feeds_for(self, samples: float) -> int:
-        return math.ceil(samples / self.batch)
+        return math.ceil(samples / (self.batch * self.worth))
 
     def split(self, feeds: int) -> tuple[Samples, Samples]:
         """The first `feeds` feeds, and the rest."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphpress.data.inputs import Input, batch_of
+from graphpress.data.inputs import Input, batch_of, empty_cache
 from graphpress.data.samples import Samples
 from graphpress.util.arrays import Array, Feed
 
@@ -16,12 +16,13 @@ IMAGE_SIDES, LENGTHS = (224, 256, 640, 32), (64, 128, 16, 1)
 
 def stand_ins(inputs: Sequence[Input]) -> Iterator[Samples]:
     """With one size after another for the free axes, as a model may accept only some."""
-    batch = batch_of(inputs)
+    batch, cache = batch_of(inputs), empty_cache(inputs)
     for side, length in zip(IMAGE_SIDES, LENGTHS, strict=True):
 
         def read(row: int, side: int = side, length: int = length) -> Feed:
             rng = np.random.default_rng(row)
-            return {item.name: _values(item, side if len(item.dims or ()) == 4 else length, rng) for item in inputs}
+            sizes = {item.name: side if len(item.dims or ()) == 4 else length for item in inputs}
+            return {x.name: cache[x.name] if x.name in cache else _values(x, sizes[x.name], rng) for x in inputs}
 
         yield Samples(read, np.arange(FEEDS * batch), batch, content=f"made up: {side}, {length}")
 

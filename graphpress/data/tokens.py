@@ -10,13 +10,16 @@ import numpy as np
 
 from graphpress.data.classes import UNLABELLED
 from graphpress.data.context import Context
-from graphpress.data.inputs import batch_of
+from graphpress.data.inputs import batch_of, empty_cache
+from graphpress.network.decoder import BRANCH, cache_inputs
+from graphpress.util.arrays import Array
 from graphpress.data.options import TEXT_OPTIONS
 from graphpress.data.spool import Record
 from graphpress.errors import InputError, first_line
 from graphpress.util.extras import import_extra
 
 MAX_LENGTH = 512  # where neither the model nor its tokenizer states one
+WINDOW = 128  # of a language model, whose answer has a score for every word at every place
 CHARACTERS_PER_TOKEN = 64  # no text has more, so the rest of a long one need not be tokenised
 ALIASES = {"input_mask": "attention_mask", "segment_ids": "token_type_ids", "input_word_ids": "input_ids"}
 Text = str | list[str]  # whole, or split into words
@@ -42,15 +45,32 @@ def takes_text(context: Context) -> bool:
     return bool(context.options.tokenizer or context.own.tokenizer)
 
 
+def is_decoder(context: Context) -> bool:
+    return bool(cache_inputs(item.name for item in context.inputs))
+
+
+def _fixed_length(context: Context) -> int | None:
+    return next(filter(None, (item.size(1) for item in context.inputs if not cache_inputs([item.name]))), None)
+
+
+def text_length(context: Context) -> int:
+    """The most tokens of a sample."""
+    context.used.update(TEXT_OPTIONS)
+    stated = [n for n in (context.own.max_length, tokenizer_of(context).model_max_length) if n and n < 10**6]
+    if (fixed := _fixed_length(context)) and context.options.max_length not in (None, fixed):
+        raise InputError(f"The model takes exactly {fixed} tokens. Drop --max-length.")
+    return fixed or context.options.max_length or min(stated + [WINDOW] * is_decoder(context), default=MAX_LENGTH)
+
+
+def decoder_record(ids: Array, context: Context, place: str) -> Record:
+    values = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(len(ids)), BRANCH: False}
+    return Record(values | empty_cache(context.inputs), place, np.r_[ids[1:], UNLABELLED])
+
+
 def text_record(texts: Sequence[Text], context: Context, place: str, label: Any = None, query: Any = None) -> Record:
     """One text or a pair. Labels of words go to their first tokens."""
-    context.used.update(TEXT_OPTIONS)
-    tokenizer, inputs = _tokenizer(context), context.inputs
-    fixed = next(filter(None, (item.size(1) for item in inputs)), None)
-    stated = [n for n in (context.own.max_length, tokenizer.model_max_length) if n and n < 10**6]
-    if fixed and context.options.max_length not in (None, fixed):
-        raise InputError(f"The model takes exactly {fixed} tokens. Drop --max-length.")
-    length, split = fixed or context.options.max_length or min(stated, default=MAX_LENGTH), isinstance(texts[0], list)
+    tokenizer, inputs, fixed = tokenizer_of(context), context.inputs, _fixed_length(context)
+    length, split = text_length(context), isinstance(texts[0], list)
     try:
         encoded = tokenizer(
             *(text[: CHARACTERS_PER_TOKEN * length] for text in texts),
@@ -66,6 +86,8 @@ def text_record(texts: Sequence[Text], context: Context, place: str, label: Any 
         raise InputError(f"The text of {place} has no tokens. Remove it, or check the tokenizer.")
     if count > length:
         raise InputError(f"The text of {place} cannot be cut to {length} tokens. Raise --max-length.")
+    if is_decoder(context):
+        return decoder_record(np.array(encoded["input_ids"]), context, place)
     if split and isinstance(label, list):
         label = _token_labels(label, encoded.word_ids(), len(texts[0]), place)
     padding, columns = (0, length - count if fixed or batch_of(inputs) > 1 else 0), {}
@@ -83,7 +105,7 @@ def text_record(texts: Sequence[Text], context: Context, place: str, label: Any 
     return Record({name: columns[key] for name, key in names.items() if key in columns}, place, label, query)
 
 
-def _tokenizer(context: Context) -> Any:
+def tokenizer_of(context: Context) -> Any:
     if context.tokenizer is None and context.options.tokenizer:
         context.tokenizer = load_tokenizer(context.options.tokenizer)
     elif context.tokenizer is None and context.own.tokenizer:

@@ -10,6 +10,7 @@ from graphpress.errors import InputError
 
 TARGETS = ("x86", "arm", "wasm")
 ENCODINGS = ("file", "gzip", "brotli")
+PHASES = ("token", "prompt")
 MAX_BATCH = 4096
 SHAPE = re.compile(r"(?:(.+)[=:])?([1-9][0-9]{0,6}(?:[x,][1-9][0-9]{0,6})*)", re.IGNORECASE)
 
@@ -24,6 +25,8 @@ class Deployment:
     shape: tuple[str, ...] = ()  # each as [INPUT=]SIZES
     provider: str | None = None
     batch_invariant: bool = False
+    ort_operators: bool = False
+    timed: str | None = None  # of a language model
 
     def given(self) -> list[str]:
         return [item.name for item in fields(self) if getattr(self, item.name) != item.default]

@@ -15,7 +15,7 @@ from graphpress.envs.rewards import Reward
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.dgl_form import to_dgl
 from graphpress.graph.graph import COSTS, Costs
-from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.graph.tables import COLUMNS, LOSS, SEEN, Tables
 from graphpress.util.arrays import Array
 
 Predictor = Callable[[Array], Array]  # (plans, nodes) to a loss per plan
@@ -83,7 +83,7 @@ class CompressionEnv:
             margins.append(np.delete(priced.sum(1) - priced[option].sum(), option).min(initial=100))
         rank = np.argsort(self.order) / len(self.order)
         return to_dgl(
-            self.tables, np.column_stack([np.arcsinh(at_reference), np.arcsinh(10 * np.array(margins)), rank])
+            self.tables, np.column_stack([np.arcsinh(_seen(np.array(at_reference))), np.arcsinh(10 * np.array(margins)), rank])
         )
 
     @cached_property
@@ -156,6 +156,12 @@ class CompressionEnv:
         return anchor, (abs(anchor - worse) or abs(anchor) / len(self.order) or 1) / self.unit
 
 
+def _seen(columns: Array) -> Array:
+    seen = columns[..., : 1 + SEEN].copy()
+    seen[..., COLUMNS["bytes"]] += columns[..., 1 + SEEN :].sum(-1)
+    return seen
+
+
 class Completions:
     """For each episode, its choices so far put into each of some complete plans.
 
@@ -207,17 +213,17 @@ class CompressionEpisodes:
         return np.asarray(self._fits.any(1) | (not self._env.masked))
 
     def observe(self) -> Observation:
-        env, node, priced = self._env, self._completions.node, self._priced
+        env, node, priced = self._env, self._completions.node, _seen(self._priced)
         steps, batch = len(env.order), len(priced)
         slack = np.where(np.isfinite(env.limits), 1 - self._completions.totals[:, 0] / env.limits, 0)
-        pace = np.arcsinh(10 * slack[:, 1:] / (env.room[self._step, 1:] + 1e-6)).clip(-4, 4)
+        pace = np.arcsinh(10 * _seen(slack / (env.room[self._step] + 1e-6))[:, 1:]).clip(-4, 4)
         worth = env.prices.weights * np.where(np.isfinite(env.limits), env.limits, 0) / env.unit
         progress = np.tile([self._step / steps, np.log(steps - self._step) / 4], (batch, 1))
-        context = np.column_stack([pace, np.arcsinh(slack * worth)[:, 1:], progress])
+        context = np.column_stack([pace, np.arcsinh(unspent := _seen(slack * worth))[:, 1:], progress])
 
         own = (env.tables.own[node] - env.tables.own[node][env.prices.reference[node]]) @ env.prices.weights / env.unit
         regret = priced.sum(2)
-        left = (slack * worth)[:, None, 1:] - priced[..., 1:]  # the worth of what each option leaves unspent
+        left = unspent[:, None, 1:] - priced[..., 1:]  # the worth of what each option leaves unspent
         signed = np.dstack([priced, 10 * regret, 10 * (regret - self._rises - own), 10 * self._rises, 3 * left])
         features = np.dstack([np.arcsinh(signed).clip(-6, 6) / 2, self._fits[:, 0], self._fits.mean(1)])
         return Observation(context, features, self._mask(), priced[..., LOSS], priced[..., 1:])

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 
 from graphpress.errors import InputError
-from graphpress.graph.graph import Costs
+from graphpress.graph.graph import MEMORY, Costs
 
-FLAGS = {"bytes": "--max-size", "latency_ms": "--max-latency", "macs": "--max-macs"}
-NAMES = {"bytes": "size", "latency_ms": "latency", "macs": "MACs"}
-EXAMPLES = {"bytes": "6MB", "latency_ms": "9ms", "macs": "900M"}
+FLAGS = {"bytes": "--max-size", "latency_ms": "--max-latency", "macs": "--max-macs", MEMORY: "--max-memory"}
+NAMES = {"bytes": "size", "latency_ms": "latency", "macs": "MACs", MEMORY: "memory"}
+EXAMPLES = {"bytes": "6MB", "latency_ms": "9ms", "macs": "900M", MEMORY: "2GB"}
 UNITS = {
     "bytes": {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30},
     "latency_ms": {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3},
@@ -21,6 +21,7 @@ UNITS = {
         if prefix + suffix
     },
 }
+UNITS[MEMORY] = UNITS["bytes"]
 MAX_FRACTION = 2  # a little over 1 is meaningful ("no slower"); far over it, a unit has been forgotten
 LATENCY_NOISE = 1.03
 AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)")
@@ -48,7 +49,7 @@ def parse_budget(cost: str, text: str) -> Budget:
 
 def budget_text(cost: str, budget: Budget) -> str:
     """The inverse of `parse_budget`."""
-    unit = {"bytes": "B", "latency_ms": "ms", "macs": "MACs"}[cost]
+    unit = {"bytes": "B", "latency_ms": "ms", "macs": "MACs", MEMORY: "B"}[cost]
     return f"{budget.amount:.15g}{'' if budget.relative else unit}"
 
 
@@ -69,7 +70,7 @@ def cost_text(cost: str, amount: float) -> str:
     if cost == "latency_ms":
         return f"{amount:.4g} ms"
     prefix, factor = next(((p, f) for p, f in (("G", 1e9), ("M", 1e6), ("k", 1e3)) if amount >= f), ("", 1))
-    return f"{amount / factor:.4g} {prefix}{'B' if cost == 'bytes' else 'MACs'}"
+    return f"{amount / factor:.4g} {prefix}{'MACs' if cost == 'macs' else 'B'}"
 
 
 def miss_text(costs: Costs, budgets: Costs, original: Costs, source: str) -> str:

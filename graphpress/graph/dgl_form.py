@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphpress.graph.graph import WIDTH
-from graphpress.graph.tables import COLUMNS, LOSS, Tables
+from graphpress.graph.tables import COLUMNS, LOSS, SEEN, Tables
 from graphpress.util.arrays import Array
 from graphpress.util.dgl_import import load_dgl
 
@@ -22,8 +22,8 @@ def node_features(tables: Tables) -> Array:
     shape = np.log1p(
         [[math.prod(node.shape[part]) for part in (slice(1), slice(1, 2), slice(2, None))] for node in nodes]
     )
-    original = np.array([table[0, 1:] for table in tables.alone])
-    cheapest = np.array([table[:, 1:].min(0) for table in tables.alone])
+    original = np.array([table[0, 1 : 1 + SEEN] for table in tables.alone])
+    cheapest = np.array([table[:, 1 : 1 + SEEN].min(0) for table in tables.alone])
     losses = np.array([[np.median(table[:, LOSS]), table[:, LOSS].max()] for table in tables.alone])
     fan_out, fan_in, conversion = np.zeros((3, count))
     for edge in edges:

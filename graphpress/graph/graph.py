@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-COSTS = ("bytes", "latency_ms", "macs")
+MEMORY = "memory_bytes"  # of the weights, once the model is loaded
+COSTS = ("bytes", "latency_ms", "macs", MEMORY)
 SIDES = ("inputs", "outputs", "both")
 WIDTH = "Width"  # the op of a node that stands for a group of coupled channels, not for a layer
 Costs = dict[str, float]

@@ -11,6 +11,7 @@ from graphpress.util.arrays import Array
 
 LOSS = 0  # the last axis of a table holds the loss, then COSTS
 COLUMNS = {key: 1 + index for index, key in enumerate(COSTS)}
+SEEN = 3  # the costs that the agent has features for; memory, the last, it sees together with size
 
 
 @dataclass(frozen=True)

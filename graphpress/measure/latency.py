@@ -32,6 +32,8 @@ STEPS = len(TIMED) + 2
 
 
 def kernel_of(layer: Layer, setting: Setting) -> str:
+    if setting.compute == "nbits":
+        return f"nbits {setting.group}"
     if setting.compute != "float":
         return f"{setting.compute} {'unsigned' if setting.unsigned else 'signed'}"
     return "rows" if layer.kind == "table" and setting.bits <= 8 else "float"
@@ -95,6 +97,8 @@ class LatencyProfiler:
         for wanted in TIMED:
             self._time_kernels({index: timed_setting(layer, wanted) for index, layer in enumerate(layers)})
             tick()
+        for settings in nbits_plans(self._builder).values():
+            self._time_kernels(settings)
         self.latencies.twins = find_twins(self._builder.network, layers, self._builder.flow, facts)
         self.latencies.by_kernel = pooled(self.latencies.by_kernel, self.latencies.twins)
         self._time_conversions(facts)
@@ -161,6 +165,14 @@ def time_layers(builder: Builder, settings: Settings, stopwatch: Stopwatch, seco
     model, by_owner, _ = _trace(builder, settings, stopwatch, seconds)
     scale = stopwatch.latency_ms(model, 0.6 * seconds) / (sum(by_owner.values()) or 1)
     return {owner: scale * ms for owner, ms in by_owner.items()}
+
+
+def nbits_plans(builder: Builder) -> dict[Setting, dict[int, Setting]]:
+    """For each kernel of MatMulNBits, a plan in which all layers that have it use it, and the others are quick too."""
+    menus = [builder.settings_of(index) for index in range(len(builder.layers))]
+    wanted = dict.fromkeys(setting for menu in menus for setting in menu if setting.compute == "nbits")
+    others = [timed_setting(layer, TIMED[1]) for layer in builder.layers]
+    return {x: {index: x if x in menu else others[index] for index, menu in enumerate(menus)} for x in wanted}
 
 
 def timed_setting(layer: Layer, wanted: Setting) -> Setting:

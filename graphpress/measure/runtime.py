@@ -71,6 +71,18 @@ def open_session(model: bytes, lean: bool = False) -> Session:
     return PLAIN.open(model, options)
 
 
+def resident_bytes(model: bytes) -> int:
+    """The weights that ONNX Runtime keeps after folding constants, before it lays them out for its kernels."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = PLAIN.options()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        PLAIN.open(model, options)
+        return sum(path.stat().st_size for path in Path(folder).iterdir())
+
+
 def trace_kernels(
     model: bytes, feed: Feed, runs: int, runtime: Runtime = PLAIN, optimise: bool = True
 ) -> list[list[Kernel]]:

@@ -24,8 +24,7 @@ class Sensitivity:
 
     def losses(self, variants: Variants, setting: Setting) -> tuple[float, float]:
         """Of the weights and of the activations."""
-        rounded = variants.by_bits.get(setting.bits)
-        error = rounded.error if rounded else (setting.bits == 16) * (variants.half_error or 0.0)
+        error = variants.of(setting).error if setting.bits <= 8 else (setting.bits == 16) * (variants.half_error or 0.0)
         return self.per_error * error, self.activations[setting.compute]
 
 
@@ -34,7 +33,8 @@ def setting_probe(builder: Builder, index: int, setting: Setting) -> Probe:
 
 
 def _settings(builder: Builder, index: int) -> list[Setting]:
-    return [WEIGHT_PROBE, *(Setting(8, compute) for compute in computes_of(builder.layers[index])[1:])]
+    nbits = [setting for setting in builder.settings_of(index) if setting.compute == "nbits"][:1]
+    return [WEIGHT_PROBE, *(Setting(8, compute) for compute in computes_of(builder.layers[index])[1:]), *nbits]
 
 
 def rounding_probes(builder: Builder) -> list[Probe]:
@@ -56,8 +56,9 @@ def sensitivities(builder: Builder, losses: Mapping[Hashable, float]) -> list[Se
     for index, variants in enumerate(builder.variants):
         reached = measured[index] > 1e-7 * worst * relative[index]
         per_error = (measured[index] if reached else worst * relative[index]) / (errors[index] or 1)
-        of_weights = per_error * variants.by_bits[8].error
-        both = {setting.compute: losses[index, setting] for setting in _settings(builder, index)[1:]}
-        activations: dict[Compute, float] = {key: max(loss - of_weights, loss / 4) for key, loss in both.items()}
-        found.append(Sensitivity(per_error, {"float": 0.0, **activations}))
+        activations: dict[Compute, float] = {"float": 0.0}
+        for setting in _settings(builder, index)[1:]:
+            loss = losses[index, setting]  # at 4 bits, nearly all of it is the weights'
+            activations[setting.compute] = max(loss - per_error * variants.of(setting).error, loss / 4 * (setting.bits == 8))
+        found.append(Sensitivity(per_error, activations))
     return found

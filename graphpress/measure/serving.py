@@ -81,7 +81,7 @@ def _padded(feed: Feed, length: int) -> Feed:
         return feed
     more = (0, length - real.shape[1])
     return {
-        name: np.pad(x, [(0, 0), more, *[(0, 0)] * (x.ndim - 2)]) if x.shape[:2] == real.shape else x
+        name: np.pad(x, [(0, 0), more, *[(0, 0)] * (x.ndim - 2)]) if x.size and x.shape[:2] == real.shape else x
         for name, x in feed.items()
     }
 
@@ -105,7 +105,7 @@ def _resized(x: Array, shape: tuple[int, ...]) -> Array:
 def make_serving(deployment: Deployment, inputs: Sequence[Input], sample: Feed) -> Serving:
     """`inputs` are those of the ONNX file."""
     batches, shapes, real = {deployment.batch_size} - {None}, dict[str, tuple[int, ...]](), real_tokens(sample)
-    sequences = [name for name, x in sample.items() if real is not None and x.shape[:2] == real.shape]
+    sequences = [name for name, x in sample.items() if real is not None and x.size and x.shape[:2] == real.shape]
     for text in deployment.shape:
         wanted, sizes = parse_shape(text)
         names = [name for name, x in sample.items() if wanted in (None, name) and x.ndim - len(sizes) in (0, 1)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,3 +35,13 @@ class Stopwatch:
         while len(ratios) < MIN_PAIRS or (len(ratios) < MAX_PAIRS and time.monotonic() - start < seconds):
             ratios.append(self._time_ms(session) / self._time_ms(self._original))
         return float(np.median(ratios)) * self.original_ms
+
+
+@dataclass(frozen=True)
+class Stopwatches:
+    whole: Stopwatch  # of a whole sample, from which shapes and MACs are taken too
+    budgeted: Stopwatch  # the same, or that of a language model's token
+    phases: dict[str, Stopwatch]  # of a language model
+
+    def phase_ms(self, model: bytes, seconds: float) -> dict[str, dict[str, float]]:
+        return {name: {"original": x.original_ms, "result": x.latency_ms(model, seconds)} for name, x in self.phases.items()}

@@ -17,6 +17,7 @@ from graphpress.metrics.boxes import find_layout
 from graphpress.metrics.classes import Binary, Classes, Tokens
 from graphpress.metrics.detection import Detection
 from graphpress.metrics.embeddings import Embeddings
+from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Answers, Metric
 from graphpress.metrics.values import Ranking, Regression, variance_of
 from graphpress.util.arrays import Array
@@ -68,8 +69,10 @@ def choose_metric(
         return Ranking(indices[:1], variances[:1])
     if kind == "binary":
         return Binary(indices, tuple(x.in_unit_range for x in outputs))
-    if kind in ("classes", "tokens") and (scores := [x for x in outputs if x.width > 1]):
+    if kind in ("classes", "tokens", "language") and (scores := [x for x in outputs if x.width > 1]):
         scores = [x for x in scores if not VALUE_NAMES.search(x.name)] or scores
+        if kind == "language":
+            return Language((scores[0].index,), (scores[0].normalised,))
         form = Tokens if scores[0].per_token else Classes
         return form(tuple(x.index for x in scores), tuple(x.normalised for x in scores))
     if kind.startswith("embeddings") and (found := _embeddings(outputs, kind.endswith("cls"), batch)):

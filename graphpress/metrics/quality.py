@@ -36,6 +36,8 @@ class Quality:
     agreement: Estimate | None = None  # per cent of top-1 answers kept
     accuracy: Estimate | None = None  # per cent
     original_accuracy: Estimate | None = None
+    perplexity: Estimate | None = None
+    original_perplexity: Estimate | None = None
 
     def holds(self, max_drop: float | None) -> bool:
         return max_drop is None or (self.drop.value <= max_drop + 1e-9 and not self.dead)

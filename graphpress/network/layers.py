@@ -38,11 +38,16 @@ class Layer:
     groups: int = 1
     bias: Bias | None = None
     note: str = ""  # why the layer cannot compute in int8
+    lookup: tuple[int, ...] = ()  # the positions of a Transpose and a Gather that also use the weight as a table
+
+    @property
+    def refittable(self) -> bool:
+        return self.kind in ("conv", "dense") and not self.lookup
 
     @property
     def all_positions(self) -> list[int]:
         """Of the nodes that read the weight or the bias."""
-        return sorted({*self.positions, *([self.bias.position] if self.bias else [])})
+        return sorted({*self.positions, *self.lookup, *([self.bias.position] if self.bias else [])})
 
     def matrix(self, weight: Array) -> Array:
         """The weight as (groups, channels per group, inputs per channel)."""
@@ -75,7 +80,8 @@ def find_layers(network: Network, min_weights: int = MIN_WEIGHTS) -> tuple[list[
         elif reason := _reason_to_skip(name, weight, uses, readers[name], min_weights):
             skipped.append(Skipped(name, weight.nbytes, reason))
         else:
-            layers.append(_describe(network, name, positions, uses, readers))
+            layers.append(_tied(network, name, positions, readers) or _describe(network, name, positions, uses, readers))
+    layers.sort(key=lambda layer: layer.positions[0])
     vector_bytes -= sum(network.constants[name].nbytes for name in {item.bias.name for item in layers if item.bias})
     if vector_bytes > 0:
         skipped.append(Skipped("vectors and scalars", vector_bytes, "normalisation gains, shapes and the like"))
@@ -104,6 +110,17 @@ def _reason_to_skip(name: str, weight: Array, uses: list[onnx.NodeProto], reader
     if min_weights and not np.isfinite(weight).all():  # without a minimum, the caller knows these weights already
         return "it holds NaN or infinity"
     return ""
+
+
+def _tied(network: Network, name: str, positions: tuple[int, ...], readers: dict[str, list[int]]) -> Layer | None:
+    first, last = (network.nodes[position] for position in (positions[0], positions[-1]))
+    if len(positions) != 2 or not is_op(first, "Transpose") or first.attribute or not is_op(last, "MatMul"):
+        return None
+    gather, *others = readers[first.output[0]]
+    if others or gather < 0 or not is_op(network.nodes[gather], "Gather") or attribute(network.nodes[gather], "axis", 0):
+        return None
+    layer = _describe(network, name, positions[1:], [last], readers)
+    return replace(layer, lookup=(positions[0], gather)) if layer.kind == "dense" else None
 
 
 def _describe(

@@ -29,6 +29,7 @@ def simplify(model: onnx.ModelProto) -> Network:
     _lift_constants(network)
     _raise_opset(network)
     _fold_constant_moves(network)
+    _tie_tables(network)
     _plain_gemms(network)
     _fold_batch_norms(network)
     network.nodes = sort_and_prune(network.nodes, network.outputs)
@@ -140,6 +141,25 @@ def _fold_constant_moves(network: Network) -> None:
         else:
             kept.append(node)
     network.nodes = kept
+
+
+def _tie_tables(network: Network) -> None:
+    """A table whose transpose scores the outputs is stored once, as that layer's weight, and looked up through it."""
+    constants, readers, names = network.constants, network.readers(), Names(network.names())
+    moved = {n.output[0]: n.input[0] for n in network.nodes if is_op(n, "Transpose") and attribute(n, "perm") in (None, [1, 0])}
+    products = [node for node in network.nodes if is_op(node, "MatMul") and len(readers[node.input[1]]) == 1]
+    for lookup in [node for node in network.nodes if is_op(node, "Gather") and not attribute(node, "axis", 0)]:
+        if (table := constants.get(name := lookup.input[0])) is None or table.ndim != 2 or table.size <= SMALL:
+            continue
+        for node in products:
+            shared, weight = moved.get(node.input[1]) == name, constants.get(node.input[1], table[0])
+            if len(readers[name]) == 1 + shared and (shared or np.array_equal(weight, table.T)):
+                node.input[1] = names.fresh()
+                constants[node.input[1]] = np.ascontiguousarray(constants.pop(name).T)
+                place = network.nodes.index(lookup)
+                network.nodes.insert(place, helper.make_node("Transpose", [node.input[1]], [name]))
+                break
+    network.nodes = sort_and_prune(network.nodes, network.outputs)
 
 
 def _plain_gemms(network: Network) -> None:

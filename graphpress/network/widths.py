@@ -39,7 +39,7 @@ class Coupling:
 
 def find_widths(network: Network, layers: list[Layer], facts: Facts) -> Coupling:
     trace = Trace(facts)
-    fitted = {layer.positions[0]: index for index, layer in enumerate(layers) if layer.kind in ("conv", "dense")}
+    fitted = {layer.positions[0]: index for index, layer in enumerate(layers) if layer.refittable}
     for position, node in enumerate(network.nodes):
         trace.position = position
         touched = [trace.tensors[name] for name in reads(node) if name in trace.tensors]

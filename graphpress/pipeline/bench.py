@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from graphpress.deploy.sizes import encoded_bytes
-from graphpress.graph.graph import Costs
+from graphpress.graph.graph import MEMORY, Costs
+from graphpress.measure.runtime import resident_bytes
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.macs import count_macs
 from graphpress.metrics.quality import Quality
@@ -129,12 +130,13 @@ class Bench:
 
     def _costs(self, plan: Array, model: bytes) -> Costs:
         """All are measured, but for the latency on another device."""
-        work, macs = self.work, count_macs(model, self.work.stopwatch.feed)
+        work, macs = self.work, count_macs(model, self.work.feed)
         if model == work.original:
             size = len(model) if work.deployment.size_as == "file" else work.size_bytes
             return self.profile.graph.original | {"bytes": size, "macs": macs}
         ms = Tables(self.profile.graph).totals(plan)[COLUMNS["latency_ms"]] if work.table else self.latency_ms(model)
-        return {"bytes": encoded_bytes(model, work.deployment.size_as), "latency_ms": float(ms), "macs": macs}
+        costs = {"bytes": encoded_bytes(model, work.deployment.size_as), "latency_ms": float(ms), "macs": macs}
+        return costs | ({MEMORY: resident_bytes(model)} if MEMORY in self._request.budgets else {})
 
     def validate(self, model: bytes, label: str) -> Quality:
         work = self.work

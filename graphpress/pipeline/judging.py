@@ -10,6 +10,7 @@ from graphpress.measure.answers import Answer
 from graphpress.metrics.choosing import choose_metric
 from graphpress.metrics.classes import Classes
 from graphpress.metrics.custom import CustomDrop
+from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Answers, Metric
 from graphpress.metrics.quality import Quality
 from graphpress.pipeline.splits import Splits
@@ -45,7 +46,7 @@ def appoint_judge(
 
     judge = Judge(chosen(splits), custom)
     quality = judge.quality(answers, answers, splits.validation.samples.truth)
-    if not custom and _labels_mislead(judge.metric, quality, answers[0], splits, progress):
+    if not custom and not isinstance(judge.metric, Language) and _labels_mislead(judge.metric, quality, answers[0], splits, progress):
         splits = replace(
             splits, validation=splits.validation.unlabelled(), test=splits.test and splits.test.unlabelled()
         )

@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from graphpress.data.inputs import inputs_of
+from graphpress.data.options import Held
 from graphpress.data.reading import splits_in
 from graphpress.deploy.needs import needs_of
 from graphpress.deploy.sizes import encoded_bytes, original_bytes
 from graphpress.errors import InputError
 from graphpress.graph.budgets import FLAGS, NAMES, cost_text, resolve, with_noise
-from graphpress.graph.graph import Costs
+from graphpress.graph.graph import MEMORY, Costs
 from graphpress.measure.macs import count_macs
-from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider
+from graphpress.measure.runtime import Runtime, Session, resident_bytes, as_bad_input, find_provider
 from graphpress.measure.serving import make_serving
 from graphpress.metrics.quality import DEAD, Quality
 from graphpress.network.onnx_file import read_onnx
 from graphpress.pipeline.judging import answer_bytes, appoint_judge
 from graphpress.pipeline.plan_file import deployment_document
 from graphpress.pipeline.request import Request
-from graphpress.pipeline.splits import MAX_JUDGED, Splits, made_up_splits, read_given, stopwatch_for
+from graphpress.pipeline.splits import MAX_JUDGED, Splits, made_up_splits, read_given, make_stopwatches
 from graphpress.sources.onnx_source import onnx_source, with_neighbours
 from graphpress.sources.source import Source
 from graphpress.util import provenance
@@ -51,14 +52,17 @@ def measure_files(request: Request, other: Path) -> dict[str, Any]:
     splits = _read_samples(request, source, progress) or made_up_splits(request, source, sessions[0])
     serving = make_serving(deployment, inputs_of(files[0].model), splits.validation.samples.first)
     timed = sessions[0] if request.threads == 1 else runtime.open(models[0])
-    stopwatch = stopwatch_for(timed, splits.validation, serving, runtime)
+    stopwatches = make_stopwatches(timed, splits.validation, serving, runtime, deployment.timed)
+    stopwatch, feed = stopwatches.budgeted, stopwatches.whole.feed
     with as_bad_input(f"{other} fails on a sample that {request.input} takes", "Compare files of one interface."):
         latency_ms = stopwatch.latency_ms(models[1], TIMING_SECONDS)
     original: Costs = {"bytes": original_bytes(models[0], files[0].size_bytes, deployment.size_as)}
-    original |= {"latency_ms": stopwatch.original_ms, "macs": count_macs(models[0], stopwatch.feed)}
+    original |= {"latency_ms": stopwatch.original_ms, "macs": count_macs(models[0], feed)}
     size = files[1].size_bytes if deployment.size_as == "file" else encoded_bytes(models[1], deployment.size_as)
-    costs: Costs = {"bytes": size, "latency_ms": latency_ms, "macs": count_macs(models[1], stopwatch.feed)}
-    quality = _quality(request, sessions, splits.served(serving), progress) if request.data else None
+    costs: Costs = {"bytes": size, "latency_ms": latency_ms, "macs": count_macs(models[1], feed)}
+    if MEMORY in request.budgets:
+        original[MEMORY], costs[MEMORY] = map(resident_bytes, models)
+    quality = _quality(request.metric or source.task, sessions, splits.served(serving), progress) if request.data else None
     if latency_ms > stopwatch.original_ms:
         progress.warn(f"{other} is {latency_ms / stopwatch.original_ms - 1:.1%} slower than {request.input}.")
     budgets = resolve(request.budgets, original)
@@ -72,6 +76,7 @@ def measure_files(request: Request, other: Path) -> dict[str, Any]:
         "timed_shapes": {name: x.shape for name, x in stopwatch.feed.items()},
         "needs": needs_of(models[1]),
         "file_bytes": files[1].size_bytes,
+        "phases": stopwatches.phase_ms(models[1], TIMING_SECONDS),
         "original": original,
         "costs": costs,
         "quality": quality and asdict(quality),
@@ -110,14 +115,14 @@ def _read_samples(request: Request, source: Source, progress: Progress) -> Split
     return Splits(split, split, None)
 
 
-def _quality(request: Request, sessions: list[Session], splits: Splits, progress: Progress) -> Quality:
+def _quality(metric: str | Held | None, sessions: list[Session], splits: Splits, progress: Progress) -> Quality:
     with splits.validation.blamed():
         raw = sessions[0].run(None, splits.validation.samples.first)
     splits = splits.within_memory(answer_bytes(raw), progress)
     originals = splits.validation.answers(sessions[0], progress, "measure", "first file")
     answers = splits.validation.answers(sessions[1], progress, "measure", "second file")
     names = [value.name for value in sessions[0].get_outputs()]
-    judge, splits = appoint_judge(request.metric, names, raw, originals, splits, progress)
+    judge, splits = appoint_judge(metric, names, raw, originals, splits, progress)
     return judge.quality(originals, answers, splits.validation.samples.truth)
 
 

@@ -129,6 +129,7 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     for name, content in (work.hub_files and work.hub_files | dict.fromkeys(MODEL_NAMES, model)).items():
         folder.write(f"{HUB}/{name}", content)
     folder.write("model.onnx", model)
+    outcome = replace(outcome, phases={} if work.table else work.stopwatches.phase_ms(model, min(3, 0.01 * clock.left_s)))
     rounds.reserve_s = closing_s
     front, test = [], None
     with clock.abandonable():

@@ -10,6 +10,9 @@ import numpy as np
 
 from graphpress.deploy.options import Deployment
 from graphpress.techniques.targets import objection
+from graphpress.graph.graph import MEMORY
+from graphpress.network.decoder import cache_inputs
+from graphpress.techniques.variants import groupings_of
 from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile
@@ -24,7 +27,7 @@ from graphpress.techniques.restructure import site_of
 from graphpress.techniques.settings import SUFFIXES, Compute, Setting, computes_of
 
 APPROXIMATION = re.compile(r"rank(\d{1,6})|(rows|cols|sample)(\d)\.(\d)")
-PRECISION = re.compile(r"fp(32|16)|w([2-8])(a8|d8)?")
+PRECISION = re.compile(r"fp(32|16)|w([2-8])(?:g([1-9]\d{0,3}))?(a8|d8|n8)?")
 COUNT = re.compile(r"keep(\d{1,9})(%?)")
 
 
@@ -47,6 +50,7 @@ class Offers:
     ranking: str
     timed: bool  # whether latency is limited or minimised
     computes: tuple[Compute, ...]  # that the search may choose
+    grouped: bool  # whether dense layers may have a scale per group of inputs
 
     def wants(self, technique: str) -> bool:
         pinned = {pin.approximation.technique for pin in self.layers.values() if pin.approximation}
@@ -100,9 +104,11 @@ def make_offers(request: Request, work: Workload) -> Offers:
     timed = "latency_ms" in (request.budgets or request.minimize)
     techniques = request.techniques or frozenset({"precision"})
     # Without data, nothing says what rounding the activations loses, so that is done only for a latency budget.
-    blind: tuple[Compute, ...] = ("float", "dynamic") if "latency_ms" in request.budgets else ("float",)
+    blind: tuple[Compute, ...] = ("float", "dynamic", "nbits") if request.budgets.keys() & {"latency_ms", MEMORY} else ("float",)
     computes = tuple(SUFFIXES) if work.has_data else blind
-    offers = Offers(techniques, layers, widths, request.prune_range, request.ranking, timed, computes)
+    grouped = request.deployment.ort_operators or bool(cache_inputs(work.feed))
+    grouped = grouped or any(pin.precision and pin.precision.group for pin in layers.values())
+    offers = Offers(techniques, layers, widths, request.prune_range, request.ranking, timed, computes, grouped)
     static = any(pin.precision and pin.precision.compute == "static" for pin in layers.values())
     cut = any(widths.get(width.id, np.inf) < len(width.units) for width in (work.coupling.widths if widths else ()))
     if not work.has_data and (static or cut or any(pin.approximation for pin in layers.values())):
@@ -138,12 +144,16 @@ def _layer_pin(pin: Pin, work: Workload, index: int) -> LayerPin:
         return LayerPin(None, Setting(8 * work.network.constants[layer.weight].itemsize), untouched=True)
     approximation, precision = _parse(pin.setting)
     refusal = ""
-    if approximation and layer.kind not in ("conv", "dense"):
+    if approximation and not layer.refittable:
         refusal = layer.note or "it is a table"
     elif approximation:
         site = site_of(work.network, layer, work.facts)
         refusal = "it has too many inputs" if site.inputs > MAX_INPUTS else approximation.refusal(site)
-    if precision and precision.compute != "float":
+    if precision and (precision.group or precision.compute == "nbits"):
+        known = (precision.bits, precision.group) in groupings_of(layer, work.network.constants[layer.weight])
+        if approximation or not known or precision.compute not in ("float", "nbits"):
+            refusal = "groups are for whole dense layers, as w4g32, w4g128 or w3g64, and must divide their inputs"
+    elif precision and precision.compute != "float":
         if precision.compute not in computes_of(layer):
             refusal = layer.note or f"a {layer.op} has no such kernel"
         elif approximation and not approximation.int8:
@@ -166,5 +176,5 @@ def _parse(name: str) -> tuple[Approximation | None, Setting | None]:
     elif first:
         rate, offset = int(first[3]), int(first[4])
         approximation = FilterSampling(rate, offset) if first[2] == "sample" else Perforation(first[2], rate, offset)
-    compute = next(compute for compute, suffix in SUFFIXES.items() if suffix == ((last and last[3]) or ""))
-    return approximation, last and Setting(int(last[1] or last[2]), compute)
+    compute = next(compute for compute, suffix in SUFFIXES.items() if suffix == ((last and last[4]) or ""))
+    return approximation, last and Setting(int(last[1] or last[2]), compute, group=int(last[3] or 0))

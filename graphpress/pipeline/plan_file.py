@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from graphpress.deploy.options import ENCODINGS, MAX_BATCH, TARGETS, Deployment
+from graphpress.deploy.options import ENCODINGS, MAX_BATCH, PHASES, TARGETS, Deployment
 from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget, budget_text, parse_budget
 from graphpress.graph.graph import COSTS, WIDTH
@@ -104,6 +104,8 @@ def _deployment(plan: dict[str, Any], flags: Deployment) -> Deployment:
         shape=tuple(expect(x, str, "each of 'shape'") for x in expect(stored.get("shape", []), list, "'shape'")),
         provider=text("provider"),
         batch_invariant=expect(stored.get("batch_invariant", False), bool, "'batch_invariant'"),
+        ort_operators=expect(stored.get("ort_operators", False), bool, "'ort_operators'"),
+        timed=text("timed", PHASES),
     )
     deployment = replace(deployment, **{name: getattr(flags, name) for name in flags.given()})
     if deployment.latency_table and not deployment.latency_table.is_file():

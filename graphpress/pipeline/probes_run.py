@@ -13,7 +13,7 @@ import numpy as np
 
 from graphpress.errors import InputError
 from graphpress.measure.attribution import LAYOUT_SUFFIX, Tagged
-from graphpress.measure.latency import TIMED, alternating, edge_values, kernel_of, timed_setting
+from graphpress.measure.latency import TIMED, alternating, edge_values, kernel_of, nbits_plans, timed_setting
 from graphpress.pipeline.mockup import Mockup
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.workload import load_workload
@@ -37,6 +37,7 @@ def write_probes(request: Request, out: Path) -> str:
     floats = {index: builder.settings_of(index)[0] for index in range(len(work.layers))}
     wanted = {"float": floats}
     wanted |= {x.name: {index: timed_setting(layer, x) for index, layer in enumerate(work.layers)} for x in TIMED}
+    wanted |= {x.name: plan for x, plan in nbits_plans(builder).items() if request.deployment.ort_operators}
     int8, converted = alternating(work.layers, edge_values(builder.flow, work.facts))
     wanted |= {"mixed": floats | dict.fromkeys(int8, TIMED[0])} if converted else {}
 

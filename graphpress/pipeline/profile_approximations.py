@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -109,7 +110,7 @@ def _wanted(
         return [item] if (item := offers.layers[index].approximation) else []
     site, moments = site_of(work.network, work.layers[index], work.facts), findings.moments[index]
     found: list[Approximation] = []
-    if not moments.has_matrix:
+    if not moments.has_matrix or not work.layers[index].refittable:
         return found
     if "low-rank" in offers.techniques:
         found += LowRank.offers(site)
@@ -124,7 +125,7 @@ def _wanted(
 
 def _settings(work: Workload, offers: Offers, index: int, item: Approximation) -> list[Setting]:
     if index in offers.layers and (precision := offers.layers[index].precision):
-        return [Setting(precision.bits, precision.compute, item)]
+        return [replace(precision, approximation=item)]
     int8 = [(bits, compute) for compute in computes_of(work.layers[index])[1:] for bits in INT8_BITS if item.int8]
     every = [*(Setting(bits, "float", item) for bits in FLOAT_BITS), *(Setting(b, c, item) for b, c in int8)]
     return every if "precision" in offers.techniques else every[:1]

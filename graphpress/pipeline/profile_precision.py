@@ -24,8 +24,8 @@ from graphpress.store.memo import Memo
 from graphpress.techniques.build import Builder
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.moments import Moments
-from graphpress.techniques.settings import SUFFIXES, Setting, computes_of
-from graphpress.techniques.variants import Variants, make_variants
+from graphpress.techniques.settings import BITS, SUFFIXES, Setting, computes_of
+from graphpress.techniques.variants import Variants, groupings_of, make_variants
 from graphpress.util import provenance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
@@ -49,7 +49,7 @@ class Findings:
     prober: Prober
 
 
-def profile_precision(work: Workload, cache: Memo, progress: Progress) -> tuple[Profile, Findings]:
+def profile_precision(work: Workload, grouped: bool, cache: Memo, progress: Progress) -> tuple[Profile, Findings]:
     flow, calibration = trace_flow(work.network, work.layers), work.calibration.samples
     # The probes get samples that the rounding has not been fitted to, where there are enough.
     spare = calibration.feeds_for(min(probing.MAX_SAMPLES, max(probing.MIN_SAMPLES, len(calibration.rows) - 512)))
@@ -58,7 +58,7 @@ def profile_precision(work: Workload, cache: Memo, progress: Progress) -> tuple[
     statistics, total_macs, seen = cache.step(
         "statistics", lambda: _gather(work, flow, fitting, progress), calibration.unpadded
     )
-    variants = cache.step("rounding", lambda: _round(work, statistics, progress))
+    variants = cache.step("rounding", lambda: _round(work, statistics, grouped, progress), grouped)
     builder = Builder(work.network, work.layers, flow, variants, statistics.grids)
     macs, latencies, sizes, fixed_bytes = cache.step("costs", lambda: _costs(work, builder, progress))
     prober = Prober(work, aside, feed_macs := total_macs / work.serving.batch, progress)
@@ -92,8 +92,8 @@ def layer_option(layer: Layer, setting: Setting, losses: dict[str, float], costs
 
 def _gather(work: Workload, flow: Flow, fitting: Samples, progress: Progress) -> tuple[Statistics, int, int]:
     """The statistics, the model's MACs, and the number of samples seen."""
-    macs = count_macs(work.original, work.stopwatch.feed)
-    samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS / fitting.real_length)
+    macs = count_macs(work.original, work.feed)
+    samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS * fitting.worth / fitting.real_length)
     wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS * work.serving.batch / (macs + 1))))
     feeds = progress.clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16))
     some = fitting.split(feeds)[0]
@@ -107,7 +107,7 @@ def _costs(
 ) -> tuple[dict[int | None, float], latency.Latencies, dict[tuple[int, Setting], int], int]:
     """MACs by layer, latencies, bytes by option, and the bytes that no option changes."""
     with progress.stage("latency", latency.STEPS + 1, "models") as bar:
-        macs, (sizes, fixed_bytes) = macs_by_layer(builder.draft({}), work.stopwatch.feed), option_bytes(builder)
+        macs, (sizes, fixed_bytes) = macs_by_layer(builder.draft({}), work.feed), option_bytes(builder)
         bar.update()
         profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * progress.clock.left_s))
         latencies = profiler.run(work.facts, bar.update)
@@ -130,7 +130,7 @@ def _probe(
     return found, scale, feeds * work.calibration.samples.batch
 
 
-def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[Variants]:
+def _round(work: Workload, statistics: Statistics, grouped: bool, progress: Progress) -> list[Variants]:
     network, clock, hurried = work.network, progress.clock, []
     spare_s = 0.5 * clock.left_s if math.isfinite(clock.left_s) else 0
 
@@ -144,7 +144,8 @@ def _round(work: Workload, statistics: Statistics, progress: Progress) -> list[V
             hurried.append(layer)
         grid = statistics.grids.get(network.nodes[layer.positions[0]].input[0])
         grid = grid or (None if work.has_data else TIMING_GRID)
-        return make_variants(layer, weight, bias, statistics.moments.get(index), grid, compensate=compensate)
+        groupings = groupings_of(layer, weight) if grouped else []
+        return make_variants(layer, weight, bias, statistics.moments.get(index), grid, BITS, groupings, compensate)
 
     with progress.stage("rounding", len(work.layers), "layers") as bar:
         variants = list(counted(parallel_map(variants_of, range(len(work.layers)), ROUNDING_WORKERS), bar))

@@ -63,6 +63,13 @@ def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Off
     ]
     losses = findings.prober.losses(probes, findings.prober.feeds_for(len(probes), 0.12), "pruning's losses")
 
+    cut = {index for ranking in rankings for index in ranking.width.inputs}  # groups might not divide what is left
+    profile = profile.restricted(
+        [
+            [n for n, x in enumerate(menu) if not (index in cut and x.setting.group)] or range(len(menu))
+            for index, menu in enumerate(profile.meanings)
+        ]
+    )
     nodes, meanings = _scaled_layers(work, profile, findings, rankings, progress), list(profile.meanings)
     for (width, counts), (_, errors), some in zip(menus.items(), ranked, probed, strict=True):
         units, error_at = len(width.units), np.r_[0, errors + 1e-30]
@@ -154,7 +161,8 @@ def _scaled_layers(
             options = []
             for option, meaning in zip(node.options, profile.meanings[index], strict=True):
                 setting = meaning.setting
-                timed = shares[index, kernel_of(work.layers[index], replace(setting, bits=7))]
+                alike = Setting(7, "dynamic" if setting.compute == "nbits" else setting.compute)
+                timed = shares[index, kernel_of(work.layers[index], alike)]
                 options.append(
                     replace(option, scaling=_scaling(work, index, setting, option.costs, node.options[0].costs, timed))
                 )

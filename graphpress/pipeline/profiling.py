@@ -11,14 +11,14 @@ import numpy as np
 from graphpress.techniques.targets import LAYOUT_BOUND
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
-from graphpress.graph.graph import COSTS, Graph
+from graphpress.graph.graph import COSTS, MEMORY, Graph
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.pipeline.offers import Offers, make_offers
 from graphpress.pipeline.profile import Meaning, Profile, Ranking
 from graphpress.pipeline.profile_approximations import add_approximations
 from graphpress.pipeline.profile_precision import Findings, profile_precision
 from graphpress.pipeline.profile_pruning import add_widths
-from graphpress.pipeline.repricing import resized, retimed
+from graphpress.pipeline.repricing import resized, retimed, with_memory
 from graphpress.pipeline.request import TECHNIQUES, Request
 from graphpress.pipeline.within_budgets import LATENCY_AIM
 from graphpress.pipeline.workload import Workload
@@ -34,7 +34,7 @@ def make_profile(
     request: Request, work: Workload, cache: Memo, checkpoints: Memo, progress: Progress
 ) -> tuple[Profile, Findings]:
     offers = make_offers(request, work)  # first, so that a mistyped pin costs no time
-    profile, findings = profile_precision(work, cache, progress)
+    profile, findings = profile_precision(work, offers.grouped, cache, progress)
     checkpoints.depend_on(cache.lineage)
     original_ms = checkpoints.step("timing", lambda: work.original_ms)
     speed = original_ms / work.stopwatch.original_ms  # of this run's machine against the cached profile's
@@ -44,6 +44,7 @@ def make_profile(
         profile = replace(profile, graph=replace(graph, original=graph.original | {"bytes": work.size_bytes}))
         with progress.clock.stage("sizes") if storage != Storage() else nullcontext():
             profile = profile if storage == Storage() else resized(profile, storage)
+        profile = with_memory(profile, work.original_memory_bytes) if MEMORY in request.budgets else profile
         if work.table:
             return retimed(work, profile, findings.latencies, work.table)
         graph = profile.graph.slowed(speed)

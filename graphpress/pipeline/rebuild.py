@@ -30,7 +30,7 @@ from graphpress.techniques.regression import Regression
 from graphpress.techniques.restructure import Restructured, Restructuring
 from graphpress.techniques.settings import Setting
 from graphpress.techniques.storage import Storage
-from graphpress.techniques.variants import Variants, make_variants
+from graphpress.techniques.variants import Variants, formats_of, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
@@ -57,12 +57,12 @@ def refit_layers(
     fitting = _Fitting(work, work.coupling.kept(profile.removed(plan)), feeds)
     variants: dict[str, Variants] = {}
     for index, layer in enumerate(work.layers):
-        if layer.kind in ("conv", "dense") and index not in profile.untouched:
+        if layer.refittable and index not in profile.untouched:
             variants |= fitting.fit(index, settings[index])
         else:
             variants[layer.weight] = profile.builder.variants[index]
-            if (bits := settings[index].bits) <= 8:
-                restored = variants[layer.weight].restored(bits, layer.axis)
+            if settings[index].bits <= 8:
+                restored = variants[layer.weight].restored(settings[index], layer.axis)
                 fitting.editing.install(index, [restored.astype(work.network.constants[layer.weight].dtype)])
         tick()
     return Fitted(fitting.editing.finish(), variants)
@@ -152,7 +152,7 @@ class _Fitting:
         parts: list[tuple[Array, Array | None, Variants]] = []
 
         def keep(inputs: Regression, matrix: Tensor, bias: Tensor | None) -> Tensor:
-            parts.append(_round(layer, shapes[len(parts)], setting.bits, inputs, matrix, bias))
+            parts.append(_round(layer, shapes[len(parts)], setting.precision, inputs, matrix, bias))
             return torch.as_tensor(np.ascontiguousarray(layer.matrix(parts[-1][0])))
 
         x, y = self._samples(index)
@@ -167,16 +167,16 @@ class _Fitting:
 
 
 def _round(
-    layer: Layer, shape: Shape, bits: int, inputs: Regression, matrix: Tensor, bias: Tensor | None
+    layer: Layer, shape: Shape, setting: Setting, inputs: Regression, matrix: Tensor, bias: Tensor | None
 ) -> tuple[Array, Array | None, Variants]:
     """The weight and bias as they will be stored, and the variant that holds them."""
     weight, offsets = (
         layer.from_matrix(matrix.numpy(force=True), shape),
         None if bias is None else bias.numpy(force=True),
     )
-    if bits > 8:
+    if setting.bits > 8:
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))
     finest = replace(seen, scale=seen.scale / MOST_CLIPPING)
-    variants = make_variants(layer, weight, offsets, inputs.moments, finest, widths=[bits])
-    return variants.restored(bits, layer.axis), variants.by_bits[bits].bias, variants
+    variants = make_variants(layer, weight, offsets, inputs.moments, finest, *formats_of(setting))
+    return variants.restored(setting, layer.axis), variants.of(setting).bias, variants

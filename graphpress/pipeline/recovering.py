@@ -19,7 +19,8 @@ from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
 from graphpress.pipeline.workload import Workload
 from graphpress.recovery.distilling import Lessons, Parameter, distil
 from graphpress.techniques.restructure import Restructuring
-from graphpress.techniques.variants import Variants, make_variants
+from graphpress.techniques.variants import Variants, formats_of, make_variants
+from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
@@ -33,10 +34,10 @@ AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
 
 def recover(work: Workload, profile: Profile, plan: Array, fitting: Samples, lessons: Lessons) -> bytes:
     settings = profile.settings(plan)
-    trained = [i for i, x in enumerate(work.layers) if x.kind in ("conv", "dense") and i not in profile.untouched]
-    rounded = {index: settings[index].bits for index in trained if settings[index].bits <= 8}
+    trained = [i for i, x in enumerate(work.layers) if x.refittable and i not in profile.untouched]
+    rounded = {index: settings[index].precision for index in trained if settings[index].bits <= 8}
     if profile.restructures(plan):
-        floats = settings | {index: replace(settings[index], bits=32, compute="float") for index in rounded}
+        floats = settings | {index: Setting(32, approximation=settings[index].approximation) for index in rounded}
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
         fitted = _trained(fitted, trained, {}, _part_of(lessons, share))
         fitted, lessons = _rounded(fitted, rounded, fitting), _part_of(lessons, 1 - share)
@@ -57,8 +58,8 @@ def _as_profiled(work: Workload, profile: Profile, plan: Array) -> Fitted:
         layer, known = work.layers[index], profile.builder.variants[index]
         variants[layer.weight], weight = known, work.network.constants[layer.weight]
         bias = work.network.constants[layer.bias.name] if layer.bias else None
-        if variant := known.by_bits.get(setting.bits):
-            weight, bias = known.restored(setting.bits, layer.axis).astype(weight.dtype), variant.bias
+        if setting.bits <= 8:
+            weight, bias = known.restored(setting, layer.axis).astype(weight.dtype), known.of(setting).bias
         editing.install(index, [weight], bias)
     return Fitted(editing.finish(), variants)
 
@@ -83,8 +84,8 @@ def _vectors(network: Network) -> list[str]:
     ]
 
 
-def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, int], lessons: Lessons) -> Fitted:
-    """`trained` and `rounded`, which gives the bits, are by the original's layers."""
+def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, Setting], lessons: Lessons) -> Fitted:
+    """`trained` and `rounded`, which gives the precisions, are by the original's layers."""
     done, variants = fitted.done, dict(fitted.variants)
     constants, parameters, vectors = done.network.constants, {}, dict.fromkeys(_vectors(done.network), True)
     for layer, origin in zip(done.layers, done.origins, strict=True):
@@ -107,14 +108,15 @@ def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, int], lesson
     return Fitted(replace(done, network=replace(done.network, constants=constants)), variants)
 
 
-def _rescaled(variants: Variants, bits: int, gains: Array, bias: Array | None) -> Variants:
-    variant = variants.by_bits[bits]
+def _rescaled(variants: Variants, setting: Setting, gains: Array, bias: Array | None) -> Variants:
+    variant = variants.of(setting)
     scales = variant.scales() * gains.reshape(-1).clip(0.5)
-    shares = (scales / scales.max()).clip(2**-14).astype(np.float16)
-    return replace(variants, by_bits={bits: replace(variant, shares=shares, top_scale=float(scales.max()), bias=bias)})
+    top = float(np.abs(scales).max())
+    shares = np.copysign((np.abs(scales) / top).clip(2**-14), scales).astype(np.float16)
+    return variants.only(setting, replace(variant, shares=shares, top_scale=top, bias=bias))
 
 
-def _rounded(fitted: Fitted, rounded: dict[int, int], fitting: Samples) -> Fitted:
+def _rounded(fitted: Fitted, rounded: dict[int, Setting], fitting: Samples) -> Fitted:
     if not rounded:
         return fitted
     done, variants, some = fitted.done, dict(fitted.variants), fitting.split(fitting.feeds_for(ROUNDING_SAMPLES))[0]
@@ -122,12 +124,12 @@ def _rounded(fitted: Fitted, rounded: dict[int, int], fitting: Samples) -> Fitte
     constants, parts = dict(done.network.constants), [p for p, origin in enumerate(done.origins) if origin in rounded]
 
     def round_part(part: int) -> None:
-        layer, bits = done.layers[part], rounded[done.origins[part]]
+        layer, setting = done.layers[part], rounded[done.origins[part]]
         grid = statistics.grids.get(done.network.nodes[layer.positions[0]].input[0])
         bias = constants[layer.bias.name] if layer.bias else None
-        made = make_variants(layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, [bits])
-        variants[layer.weight], constants[layer.weight] = made, made.restored(bits, layer.axis)
-        if layer.bias and (corrected := made.by_bits[bits].bias) is not None:
+        made = make_variants(layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, *formats_of(setting))
+        variants[layer.weight], constants[layer.weight] = made, made.restored(setting, layer.axis)
+        if layer.bias and (corrected := made.of(setting).bias) is not None:
             constants[layer.bias.name] = corrected
 
     list(parallel_map(round_part, parts, 4))

@@ -83,7 +83,7 @@ def refit(profile: Profile, measured: Sequence[tuple[Array, Measurement]]) -> Gr
     edges = tuple(replace(edge, conversion_ms=ms[edge]) for edge in graph.edges)
     # Sizes and MACs are exact but for a few small nodes. The largest error keeps a miss from recurring.
     fixed, totals = {"latency_ms": ms["fixed"]}, Tables(graph).totals(np.array(plans))
-    for key in ("bytes", "macs"):
+    for key in (key for key in graph.costs if key != "latency_ms"):
         errors = np.array([m.costs[key] for _, m in measured]) - totals[:, COLUMNS[key]]
         fixed[key] = max(round(graph.fixed[key] + errors.max()), 0)
     provenance = graph.provenance | {"corrected_from_measured_plans": len(measured)}

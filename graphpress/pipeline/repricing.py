@@ -9,7 +9,7 @@ import numpy as np
 
 from graphpress.deploy.latency_table import LatencyTable
 from graphpress.deploy.sizes import encoded_bytes
-from graphpress.graph.graph import Graph, Option
+from graphpress.graph.graph import MEMORY, Graph, Option
 from graphpress.measure.latency import Latencies, edge_values, kernel_of, pooled
 from graphpress.pipeline.profile import Profile, short
 from graphpress.pipeline.profile_precision import option_bytes
@@ -25,15 +25,19 @@ LEAST_CODES = 64  # smaller arrays of bytes are tables and zero points
 Prices = Callable[[int, Setting], tuple[float, float]]  # of a layer's plain precision: as profiled, and as deployed
 
 
-def _repriced(profile: Profile, cost: str, prices: Prices) -> Graph:
-    """Approximations and pruned widths keep their ratio to the plain layer at the same precision."""
+def _repriced(profile: Profile, cost: str, prices: Prices, source: str = "") -> Graph:
+    """Approximations and pruned widths keep their ratio to the plain layer at the same precision.
+
+    A new cost takes those ratios from the `source` cost.
+    """
+    source = source or cost
 
     def option(index: int, old: Option, setting: Setting) -> Option:
         before, after = prices(index, setting.precision)
         factor = after / before if before else 0.0
-        amount = old.costs[cost] * factor if setting.approximation else after
-        scaling = {side: part | {cost: short(part.get(cost, 0) * factor)} for side, part in old.scaling.items()}
-        return replace(old, costs=old.costs | {cost: round(amount, None if cost == "bytes" else 7)}, scaling=scaling)
+        amount = old.costs[source] * factor if setting.approximation else after
+        scaling = {side: part | {cost: short(part.get(source, 0) * factor)} for side, part in old.scaling.items()}
+        return replace(old, costs=old.costs | {cost: round(amount, 7 if cost == "latency_ms" else None)}, scaling=scaling)
 
     nodes = list(profile.graph.nodes)
     for index, node in enumerate(nodes[: len(profile.builder.layers)]):
@@ -76,9 +80,28 @@ def resized(profile: Profile, storage: Storage) -> Profile:
     return replace(profile, builder=builder, graph=replace(graph, fixed=fixed, provenance=graph.provenance | notes))
 
 
+def with_memory(profile: Profile, original_bytes: int) -> Profile:
+    """Weights are floats or int8 once they are loaded, however they are stored; only MatMulNBits keeps them narrow."""
+    builder, nodes = profile.builder, profile.graph.nodes
+    stored = [{x.choice: o.costs["bytes"] for x, o in zip(*pair, strict=True)} for pair in zip(profile.meanings, (n.options for n in nodes), strict=True)]
+
+    def prices(index: int, setting: Setting) -> tuple[float, float]:
+        layer = builder.layers[index]
+        weight, rounded = builder.network.constants[layer.weight], setting.bits <= 8
+        narrow = setting.compute != "float" or (layer.kind == "table" and rounded)
+        each = setting.bits / 8 if setting.compute == "nbits" else 1 if narrow else weight.itemsize
+        each += bool(layer.lookup) * (1 if rounded else weight.itemsize)
+        scales = builder.variants[index].of(setting).shares.size if narrow else 0
+        return stored[index].get(setting, 0), each * weight.size + 4 * (scales + bool(layer.bias) * weight.shape[layer.axis])
+
+    graph = _repriced(profile, MEMORY, prices, "bytes")
+    fixed, original = graph.fixed | {MEMORY: graph.fixed["bytes"]}, graph.original | {MEMORY: original_bytes}
+    return replace(profile, graph=replace(graph, fixed=fixed, original=original))
+
+
 def _weight_arrays(builder: Builder, index: int, setting: Setting) -> tuple[Array, ...]:
     if setting.bits <= 8:
-        return builder.storage.arrays(builder.variants[index].by_bits[setting.bits].packed)
+        return builder.storage.arrays(builder.variants[index].of(setting).packed)
     weight = builder.network.constants[builder.layers[index].weight]
     return (weight.astype(np.float16) if setting.bits == 16 else weight,)
 

@@ -14,7 +14,10 @@ from graphpress.search.methods import SearchConfig
 TECHNIQUES = ("precision", "pruning", "low-rank", "perforation", "sampling")
 RANKINGS = ("second-order", "l1")
 PREDICTORS = ("p2", "p1", "none")
-METRICS = ("classes", "tokens", "binary", "embeddings", "embeddings-cls", "regression", "ranking", "detection")
+METRICS = (
+    *("classes", "tokens", "language", "binary", "embeddings", "embeddings-cls"),
+    *("regression", "ranking", "detection"),
+)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "device": outcome.device,
         "timed_shapes": outcome.timed_shapes,
         "needs": outcome.needs,
+        "phases": outcome.phases,
         "finetuning": outcome.finetuning,
         "file_bytes": outcome.file_bytes,
         "budgets": outcome.budgets,

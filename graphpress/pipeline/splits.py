@@ -14,7 +14,9 @@ from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
 from graphpress.measure.runtime import Runtime, Session, as_bad_input
 from graphpress.measure.serving import Serving
-from graphpress.measure.timing import Stopwatch
+from graphpress.measure.timing import Stopwatch, Stopwatches
+from graphpress.network.decoder import cache_inputs, next_step
+from graphpress.deploy.options import PHASES
 from graphpress.pipeline.request import Request
 from graphpress.sources.source import Source
 from graphpress.util.progress import Progress, counted
@@ -104,7 +106,16 @@ def made_up_splits(request: Request, source: Source, session: Session) -> Splits
     )
 
 
-def stopwatch_for(session: Session, split: Split, serving: Serving, runtime: Runtime) -> Stopwatch:
+def make_stopwatches(session: Session, split: Split, serving: Serving, runtime: Runtime, timed: str | None) -> Stopwatches:
     asked = as_bad_input("The model fails at the batch size or shape that was asked for", "Change that flag.")
     with split.blamed() if serving == Serving() else asked:
-        return Stopwatch(session, serving.timed_feed(split.samples), runtime)
+        whole = Stopwatch(session, feed := serving.timed_feed(split.samples), runtime)
+        if not cache_inputs(feed):
+            if timed:
+                raise InputError("--timed is for language models, and this one has no key/value cache. Drop it.")
+            return Stopwatches(whole, whole, {})
+        # The last token of the window is decoded, since the model may have no position beyond it.
+        prompt = {name: x[:, :-1] if x.ndim == 2 else x for name, x in feed.items()}
+        outputs = dict(zip((value.name for value in session.get_outputs()), session.run(None, prompt), strict=True))
+        phases = {"prompt": whole, "token": Stopwatch(session, next_step(prompt, outputs), runtime)}
+        return Stopwatches(whole, phases[timed or PHASES[0]], phases)

@@ -104,3 +104,4 @@ class Outcome:
     device: dict[str, Any] | None = None  # for which latency is predicted
     timed_shapes: dict[str, tuple[int, ...]] | None = None
     finetuning: dict[str, Any] | None = None
+    phases: dict[str, dict[str, float]] = field(default_factory=dict)  # of a language model, ms before and after

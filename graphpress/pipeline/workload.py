@@ -17,9 +17,10 @@ from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
-from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session
+from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session, resident_bytes
 from graphpress.measure.serving import Serving, make_serving
-from graphpress.measure.timing import Stopwatch
+from graphpress.measure.timing import Stopwatch, Stopwatches
+from graphpress.util.arrays import Feed
 from graphpress.metrics.choosing import choose_metric
 from graphpress.metrics.metric import Metric
 from graphpress.network.facts import Facts
@@ -30,7 +31,7 @@ from graphpress.network.simplify import simplify
 from graphpress.network.widths import Coupling, find_widths
 from graphpress.pipeline.judging import Judge, answer_bytes, appoint_judge
 from graphpress.pipeline.request import Request
-from graphpress.pipeline.splits import Split, Splits, made_up_splits, read_splits, stopwatch_for
+from graphpress.pipeline.splits import Split, Splits, made_up_splits, read_splits, make_stopwatches
 from graphpress.sources.hub_files import hub_files
 from graphpress.sources.opening import open_source
 from graphpress.sources.source import Source
@@ -54,8 +55,9 @@ class Workload:
     network: Network
     layers: list[Layer]
     skipped: list[Skipped]
-    stopwatch: Stopwatch  # in the unit of a cached profile, until that is brought up to date
+    stopwatches: Stopwatches
     original_ms: float  # as of now
+    feed_seconds: float  # what one more feed adds to a pass of the original over many
     has_data: bool  # if not, the samples are made up, and serve only for shapes and timing
     calibration: Split
     validation: Split
@@ -66,6 +68,15 @@ class Workload:
     @property
     def metric(self) -> Metric:
         return self.judge.metric
+
+    @property
+    def stopwatch(self) -> Stopwatch:
+        """In the unit of a cached profile, until that is brought up to date."""
+        return self.stopwatches.budgeted
+
+    @property
+    def feed(self) -> Feed:
+        return self.stopwatches.whole.feed
 
     @property
     def serving(self) -> Serving:
@@ -80,33 +91,28 @@ class Workload:
         return replace(self.stopwatch.runtime, threads=1).open(model)
 
     @cached_property
+    def original_memory_bytes(self) -> int:
+        return resident_bytes(self.original)
+
+    @cached_property
     def facts(self) -> Facts:
-        return gather_facts(self.network, self.stopwatch.feed, [layer.weight for layer in self.layers])
+        return gather_facts(self.network, self.feed, [layer.weight for layer in self.layers])
 
     @cached_property
     def coupling(self) -> Coupling:
         """It is checked on two samples at once where the model allows, as a batch of one hides mistakes in shapes."""
-        feed, other = self.stopwatch.feed, replace(self.calibration.samples, unpadded=False)[-1]
+        feed, other = self.feed, replace(self.calibration.samples, unpadded=False)[-1]
         other = other if all(other[name].shape == x.shape for name, x in feed.items()) else feed
         with suppress(InputError, ValueError), self.calibration.blamed():
             self.session.run(None, pair := {name: np.concatenate([x, other[name]]) for name, x in feed.items()})
             feed = pair
         return checked(self.network, self.layers, find_widths(self.network, self.layers, self.facts), feed)
 
-    @property
-    def feed_seconds(self) -> float:
-        """What one more feed adds to a pass of the original over many."""
-        return _feed_seconds(self.original_ms / self.serving.batch, self.stopwatch.runtime.threads)
-
     @cached_property
     def calibration_feed_seconds(self) -> float:
         """Shorter feeds save their share of the arithmetic, but not the time to read the weights."""
         samples = self.calibration.samples
         return self.feed_seconds * (0.3 + 0.7 * samples.real_share if samples.unpadded else 1)
-
-
-def _feed_seconds(original_ms: float, threads: int) -> float:
-    return (original_ms * threads / cores() + 0.15) / 1e3 * 1.15
 
 
 def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload:
@@ -132,23 +138,26 @@ def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload
                 raw = session.run(None, split.samples.first)
         serving = make_serving(deployment, inputs, splits.calibration.samples.first)
         timed = session if runtime == scoring else runtime.open(original)
-        stopwatch = stopwatch_for(timed, splits.calibration, serving, runtime)
+        stopwatches = make_stopwatches(timed, splits.calibration, serving, runtime, deployment.timed)
         bar.update()
-    splits, original_ms = splits.served(serving).within_memory(answer_bytes(raw), progress), stopwatch.original_ms
+    splits, stopwatch = splits.served(serving).within_memory(answer_bytes(raw), progress), stopwatches.budgeted
+    original_ms, feed_ms = stopwatch.original_ms, stopwatches.whole.original_ms / serving.batch
+    seconds = (feed_ms * request.threads / cores() + 0.15) / 1e3 * 1.15
 
     def reference() -> tuple[float, list[Answer]]:
-        samples, seconds = splits.validation.samples, _feed_seconds(original_ms / serving.batch, request.threads)
+        samples = splits.validation.samples
         feeds = progress.clock.affordable(VALIDATION_TIME, seconds, len(samples), samples.feeds_for(MIN_SAMPLES))
         return original_ms, splits.validation.first(feeds).answers(
             session, progress, "reference", "original on validation"
         )
 
-    cache.depend_on(original, runtime, serving, splits.calibration.samples.identity, splits.validation.samples.identity)
+    cache.depend_on(original, runtime, serving, deployment.timed)
+    cache.depend_on(splits.calibration.samples.identity, splits.validation.samples.identity)
     stopwatch.original_ms, answers = cache.step("reference", reference)
     splits = replace(splits, validation=splits.validation.first(len(answers)))
     if given:
-        judge, splits = appoint_judge(request.metric or source.metric, network.outputs, raw, answers, splits, progress)
-        if (count := len(splits.validation.samples.rows)) < FEW_SAMPLES:
+        judge, splits = appoint_judge(request.metric or source.task, network.outputs, raw, answers, splits, progress)
+        if (count := len(splits.validation.samples.rows)) * splits.validation.samples.worth < FEW_SAMPLES:
             progress.warn(f"Validation has only {count} samples, so its figures are rough.")
     else:
         judge = Judge(choose_metric(network.outputs, answers, splits.validation.samples.truth, raw, "regression"))
@@ -165,7 +174,8 @@ def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload
         network=network,
         layers=layers,
         skipped=skipped,
-        stopwatch=stopwatch,
+        stopwatches=stopwatches,
+        feed_seconds=seconds,
         original_ms=original_ms,
         has_data=bool(given),
         calibration=_unpadded(splits.calibration, session, judge.metric),

@@ -10,6 +10,8 @@ from graphpress.graph.graph import WIDTH
 
 Result = dict[str, Any]
 BETTER = {"bytes": ("smaller", "larger"), "latency_ms": ("faster", "slower"), "macs": ("fewer", "more")}
+BETTER |= {"memory_bytes": ("less memory", "more memory")}
+PHASES = {"prompt": "latency of the prompt", "token": "latency per token"}
 ORIGINS = {"none": "The search changed nothing.", "replay": "Rebuilt from a plan, without a search."}
 UNMEASURED = ["quality", "", "unmeasured", "", "", "no samples were run"]
 
@@ -144,6 +146,9 @@ def _cost_rows(result: Result, before_name: str, after_name: str) -> list[list[s
         before, budget = result["original"][key], result["budgets"].get(key)
         figures = [cost_text(key, before), cost_text(key, amount), change_text(key, before, amount)]
         rows.append([NAMES[key], *figures, "" if budget is None else cost_text(key, budget), cost_source(result, key)])
+    for phase, times in result["phases"].items():
+        figures = [cost_text("latency_ms", ms) for ms in times.values()]
+        rows.append([PHASES[phase], *figures, change_text("latency_ms", *times.values()), "", "measured once more"])
     return rows
 
 
@@ -178,5 +183,7 @@ def _quality_rows(quality: Result, max_drop: float | None, source: str) -> list[
     if quality["accuracy"]:
         rows.append(row("accuracy, %", f"{quality['original_accuracy']['value']:.2f}", "accuracy", ".2f"))
         rows += [row("same top-1 answer, %", "", "agreement", ".2f")] if quality["agreement"] else []
+    if quality["perplexity"]:
+        rows.append(row("perplexity", f"{quality['original_perplexity']['value']:.2f}", "perplexity", ".2f"))
     rows.append(row(f"drop, {quality['drop_name'].replace('per cent', '%')}", "", "drop", ".2f", limit))
     return [*rows, row(quality["loss_name"], "", "loss", ".3g")]

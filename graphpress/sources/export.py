@@ -65,11 +65,16 @@ class _Flat(nn.Module):
 
 
 def export_module(model: nn.Module, call: Call, samples: Samples, free: dict[str, dict[int, str]]) -> OnnxFile:
+    return export_checked(model, call, samples.typical, list(samples.split(CHECKED_FEEDS)[0]), free)
+
+
+def export_checked(
+    model: nn.Module, call: Call, typical: Feed, feeds: list[Feed], free: dict[str, dict[int, str]]
+) -> OnnxFile:
     """`model` is in eval mode. `free` names the inputs' axes beyond the batch that may vary.
 
     The tracer comes first, being several times quicker. The batch is left free if the export then still holds.
     """
-    feeds, typical = list(samples.split(CHECKED_FEEDS)[0]), samples.typical
     pair = {name: np.concatenate([x, x]) for name, x in typical.items()}
     try:
         outputs = list(_expected(call, typical))

@@ -18,6 +18,7 @@ from graphpress.data.samples import Samples
 from graphpress.data.tokens import load_tokenizer
 from graphpress.errors import GraphpressError, InputError, first_line
 from graphpress.network.onnx_file import OnnxFile, read_onnx
+from graphpress.sources.decoders import decoder_source, is_causal
 from graphpress.sources.export import export_module, silenced
 from graphpress.sources.pooling import Pooling, read_pooling, stated_metric
 from graphpress.sources.source import Hub, Source, class_count
@@ -99,10 +100,12 @@ def _ready_export(folder: Path, trusted: bool) -> Path | None:
 def _load(transformers: Any, name: str, folder: Path, config: Any, trusted: bool) -> Any:
     architecture = (config.architectures or ["Model"])[0]
     head = next((head for head in HEADS if f"For{head}" in architecture), None)
-    embedder = architecture.endswith(("Model", "ForMaskedLM")) and "LMHead" not in architecture
+    head = "CausalLM" if is_causal(architecture) and not (folder / "modules.json").is_file() else head
+    embedder = architecture.endswith(("Model", "ForMaskedLM"))
     if not head and not embedder and not (folder / "modules.json").is_file():
         raise InputError(
-            f"{name} is a {architecture}. Image and text classifiers, token classifiers and embedders load by name; "
+            f"{name} is a {architecture}. Classifiers of images, texts and tokens, embedders and causal language "
+            "models load by name; "
             "export any other model to ONNX, and give that file."
         )
     auto = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
@@ -125,6 +128,10 @@ def model_source(model: Any, folder: Path | None, trusted: bool = False) -> Sour
         raise InputError(
             f"The model takes {model.main_input_name}, not text or images. Export it to ONNX, and give that."
         )
+    if is_causal(type(model).__name__):
+        return _with_config(decoder_source(model), config, folder, trusted)
+    if "For" in (kind := type(model).__name__) and not kind.endswith(HEADS):
+        raise InputError(f"A {kind} cannot be exported here. Export it to ONNX, and give that.")
     pooling = None if any(head in type(model).__name__ for head in HEADS) else read_pooling(folder, text)
     names = TEXT_INPUTS[: 2 + (getattr(config, "type_vocab_size", 0) > 1)] if text else ("pixel_values",)
     dims = ("batch", "length") if text else ("batch", getattr(config, "num_channels", 3), "height", "width")
@@ -158,7 +165,7 @@ def _outputs(model: Any, tensors: dict[str, Tensor], pooling: Pooling | None) ->
 def _with_config(source: Source, config: Any, folder: Path | None, trusted: bool) -> Source:
     labels = getattr(config, "id2label", None) or {}
     classes = tuple(str(labels[key]) for key in sorted(labels))
-    classes = () if (source.metric or "").startswith("embeddings") else classes  # every config has two by default
+    classes = () if (source.task or "").startswith(("embeddings", "language")) else classes  # every config has two by default
     if source.inputs[0].dtype is not None and source.inputs[0].dtype.kind != "f":
         positions = getattr(config, "max_position_embeddings", None)
         own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)

@@ -31,7 +31,7 @@ def with_neighbours(source: Source, path: Path) -> Source:
     """A file in a Hugging Face folder, or under its onnx/, gets that folder's tokenizer."""
     folders = _folders(path)
     beside = next((folder / "tokenizer.json" for folder in folders if (folder / "tokenizer.json").is_file()), None)
-    if not beside or not all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs):
+    if not beside or not all(item.dtype is not None and item.dtype.kind in "iu" for item in source.inputs[:1]):
         return source
     hub = next((Hub(folder) for folder in folders[::-1] if (folder / "config.json").is_file()), None)
     return replace(source, preprocessing=Preprocessing(lambda: load_tokenizer(str(beside))), hub=hub)

@@ -10,6 +10,7 @@ from typing import Any
 from graphpress.data.context import Preprocessing
 from graphpress.data.inputs import Input
 from graphpress.data.samples import Samples
+from graphpress.network.decoder import cache_inputs
 from graphpress.network.onnx_file import OnnxFile
 
 
@@ -30,6 +31,11 @@ class Source:
     metric: str | None = None  # where its config names the task
     class_count: int | None = None
     hub: Hub | None = None
+
+    @property
+    def task(self) -> str | None:
+        """The metric that is known without running the model."""
+        return "language" if cache_inputs(item.name for item in self.inputs) else self.metric
 
 
 def class_count(scores: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from graphpress.network.layers import Layer
 from graphpress.network.network import Network, copy_node, is_op, reads
 from graphpress.techniques import forms
 from graphpress.techniques.grids import Grid
-from graphpress.techniques.settings import BITS, Setting, computes_of
+from graphpress.techniques.settings import BITS, NBITS, Setting, computes_of
 from graphpress.techniques.storage import Storage
 from graphpress.techniques.variants import Variants
 from graphpress.techniques.writer import Writer, constant_bytes
@@ -48,6 +49,8 @@ class Builder:
         layer, variants = self.layers[index], self.variants[index]
         floats = [8 * self.network.constants[layer.weight].itemsize, *([] if variants.half_error is None else [16])]
         rounded = [Setting(bits, compute) for compute in computes_of(layer) for bits in BITS]
+        rounded += [Setting(bits, group=size) for bits, size in variants.by_group]
+        rounded += [Setting(bits, "nbits", group=size) for bits, size in variants.by_group if bits == NBITS]
         return [*map(Setting, floats), *rounded]
 
     def touched(self, index: int) -> list[int]:
@@ -72,6 +75,7 @@ class _Rewrite:
         layers = builder.layers
         self.changed = {layers[index].weight: index for index in settings}
         self.biases = {bias.position: index for index in settings if (bias := layers[index].bias)}
+        self.lookups = {p: index for index, setting in settings.items() if setting.bits <= 8 for p in layers[index].lookup}
         static = [index for index, setting in settings.items() if setting.compute == "static"]
         self.int8 = {position for index in static for position in builder.flow.regions.get(index, ())}
         self.restored: set[str] = set()
@@ -82,6 +86,11 @@ class _Rewrite:
         builder, writer = self.builder, self.writer
         node = copy_node(builder.network.nodes[position])
         writer.owner = builder.flow.owners[position]
+        if (tied := self.lookups.get(position)) is not None:
+            writer.owner = tied
+            if is_op(node, "Gather"):
+                forms.write_tied_table(writer, node, builder.variants[tied], self.settings[tied])
+            return
         if position in self.biases and position not in self.int8:
             self._correct_bias(node, self.biases[position])
         weights = [self.changed[name] for name in reads(node) if name in self.changed]
@@ -99,7 +108,7 @@ class _Rewrite:
             if layer.weight not in self.restored:
                 self.restored.add(layer.weight)
                 writer.owner = index
-                forms.write_float_weight(writer, layer, variants, setting.bits, builder.network.constants[layer.weight])
+                forms.write_float_weight(writer, layer, variants, setting, builder.network.constants[layer.weight])
                 writer.owner = builder.flow.owners[position]
         if node.input and node.input[0] in self.dequantised:
             if is_op(node, *MOVING_OPS):
@@ -109,8 +118,8 @@ class _Rewrite:
         writer.add(node)
 
     def _correct_bias(self, node: onnx.NodeProto, index: int) -> None:
-        bias = self.builder.layers[index].bias
-        variant = self.builder.variants[index].by_bits.get(self.settings[index].bits)
+        bias, setting = self.builder.layers[index].bias, self.settings[index]
+        variant = self.builder.variants[index].of(setting) if setting.bits <= 8 else None
         if bias and variant and variant.bias is not None:
             node.input[bias.slot] = self.writer.constant(variant.bias)
 
@@ -145,4 +154,7 @@ class _Rewrite:
                 layer_bytes[weights.get(name, owner)] += constant_bytes(name, kept[name])
                 counted.add(name)
         network = Network(writer.nodes, kept | writer.constants, original.shell)
+        for domain in {node.domain for node in writer.nodes} - {"", *(x.domain for x in original.shell.opset_import)}:
+            network.shell = copy.deepcopy(network.shell)
+            network.shell.opset_import.add(domain=domain, version=1)
         return Draft(network, writer.owners, layer_bytes, writer.shared_bytes)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from graphpress.network.layers import Layer
 from graphpress.techniques.grids import Grid
-from graphpress.techniques.packing import write_levels
-from graphpress.techniques.settings import Setting
+from graphpress.techniques.packing import unpack, write_levels
+from graphpress.techniques.settings import NBITS, Setting
 from graphpress.techniques.variants import Variant, Variants
 from graphpress.techniques.writer import Writer
 from graphpress.util.arrays import Array
+
+ORT_DOMAIN = "com.microsoft"
 
 
 def write_grid(writer: Writer, grid: Grid) -> tuple[str, str]:
@@ -24,22 +28,28 @@ def _floats(writer: Writer, name: str) -> str:
 
 
 def _scales(writer: Writer, variant: Variant, shape: tuple[int, ...] = (-1,), factor: float = 1.0) -> str:
-    shares = _floats(writer, writer.constant(variant.shares.reshape(shape)))
+    shares = writer.once(variant.shares, lambda: _floats(writer, writer.constant(variant.shares.reshape(shape))))
     return writer.op("Mul", shares, writer.constant(np.float32(variant.top_scale * factor)))
 
 
-def write_float_weight(writer: Writer, layer: Layer, variants: Variants, bits: int, original: Array) -> None:
+def write_float_weight(writer: Writer, layer: Layer, variants: Variants, setting: Setting, original: Array) -> None:
     """Restore the weight under its own name, for all its uses.
 
     Cast and Mul are folded when the model loads. DequantizeLinear would not be, and would run on every call.
     """
-    if bits == 16:
+    if setting.bits == 16:
         writer.op("Cast", writer.constant(original.astype(np.float16)), to=TensorProto.FLOAT, output=layer.weight)
         return
-    variant = variants.by_bits[bits]
-    per_channel = tuple(-1 if axis == layer.axis else 1 for axis in range(original.ndim))
+    variant = variants.of(setting)
     weight = _floats(writer, write_levels(writer, variant.packed))
-    weight = writer.op("Mul", weight, _scales(writer, variant, per_channel))
+    if setting.group:
+        shape = (-1, setting.group, original.shape[1])
+        weight = writer.op("Reshape", weight, writer.shared(np.array(shape, np.int64)))
+        weight = writer.op("Mul", weight, _scales(writer, variant, (-1, 1, shape[2])))
+        weight = writer.op("Reshape", weight, writer.shared(np.array(original.shape, np.int64)))
+    else:
+        per_channel = tuple(-1 if axis == layer.axis else 1 for axis in range(original.ndim))
+        weight = writer.op("Mul", weight, _scales(writer, variant, per_channel))
     if variants.input_gains is not None:
         weight = writer.op("Mul", weight, _floats(writer, writer.constant(variants.input_gains[:, None])))
     if original.dtype != np.float32:
@@ -57,11 +67,47 @@ def write_table(writer: Writer, node: onnx.NodeProto, variants: Variants, bits: 
     writer.nodes[-1].output[0] = node.output[0]
 
 
+def write_tied_table(writer: Writer, node: onnx.NodeProto, variants: Variants, setting: Setting) -> None:
+    """A look-up in a dense layer's own levels and scales, which the file then holds once."""
+    variant, indices = variants.of(setting), node.input[1]
+    levels = writer.op("Transpose", write_levels(writer, variant.packed, setting.unsigned))
+    rows = _floats(writer, writer.op("Gather", levels, indices))
+    if setting.unsigned:
+        rows = writer.op("Sub", rows, writer.shared(np.float32(128)))
+    scales = _scales(writer, variant, (1, -1) if setting.compute == "float" else (-1,))
+    scales = writer.op("Reshape", scales, writer.shared(np.array([-1, 1], np.int64)))
+    rows = writer.op("Mul", rows, writer.op("Gather", scales, indices))
+    if variants.input_gains is not None:
+        writer.op("Mul", rows, _floats(writer, writer.constant(variants.input_gains)))
+    writer.nodes[-1].output[0] = node.output[0]
+
+
+def _write_nbits_product(writer: Writer, x: str, variant: Variant, setting: Setting) -> str:
+    """ONNX Runtime's MatMulNBits. At accuracy level 4 it rounds each group of each input row to int8 by itself."""
+    inputs, channels = variant.packed.shape
+    codes = (unpack(variant.packed).T + 2 ** (NBITS - 1)).astype(np.uint8).reshape(channels, -1, setting.group // 2, 2)
+    scales = _scales(writer, replace(variant, shares=variant.shares.T))
+    sizes = {"K": inputs, "N": channels, "bits": NBITS, "block_size": setting.group, "accuracy_level": 4}
+    weight = writer.constant(codes[..., 0] | codes[..., 1] << NBITS)
+    return writer.op("MatMulNBits", x, weight, scales, domain=ORT_DOMAIN, **sizes)
+
+
 def write_int8_dense(writer: Writer, node: onnx.NodeProto, variants: Variants, setting: Setting) -> None:
     """Float in, float out. A Gemm's bias is added here; a MatMul's stays with its own Add."""
-    variant, x = variants.by_bits[setting.bits], node.input[0]
+    variant, x = variants.of(setting), node.input[0]
     if variants.input_gains is not None:
         x = writer.op("Mul", x, _floats(writer, writer.constant(variants.input_gains)))
+    if setting.compute == "nbits":
+        y = _write_nbits_product(writer, x, variant, setting)
+    else:
+        y = _write_int8_product(writer, x, variants, setting)
+    if len(node.input) > 2 and node.input[2]:
+        writer.op("Add", y, node.input[2])
+    writer.nodes[-1].output[0] = node.output[0]
+
+
+def _write_int8_product(writer: Writer, x: str, variants: Variants, setting: Setting) -> str:
+    variant = variants.of(setting)
     if setting.compute == "dynamic":
         codes, scale, zero = writer.fresh(), writer.fresh(), writer.fresh()
         writer.add(helper.make_node("DynamicQuantizeLinear", [x], [codes, scale, zero]))
@@ -73,10 +119,7 @@ def write_int8_dense(writer: Writer, node: onnx.NodeProto, variants: Variants, s
         scales = _scales(writer, variant, factor=variants.input_grid.scale)
     levels = write_levels(writer, variant.packed, setting.unsigned)
     sums = writer.op("MatMulInteger", codes, levels, zero, _weight_zero(writer, setting))
-    y = writer.op("Mul", _floats(writer, sums), scales)
-    if len(node.input) > 2 and node.input[2]:
-        writer.op("Add", y, node.input[2])
-    writer.nodes[-1].output[0] = node.output[0]
+    return writer.op("Mul", _floats(writer, sums), scales)
 
 
 def _weight_zero(writer: Writer, setting: Setting) -> str:

@@ -59,6 +59,10 @@ def blank(shape: tuple[int, ...], bits: int) -> Packed:
 
 def write_levels(writer: Writer, packed: Packed, unsigned: bool = False) -> str:
     """The weight's levels as an int8 tensor or, for 8 bits where `unsigned` asks, as uint8 with 128 for zero."""
+    return writer.once(packed, lambda: _write_levels(writer, packed, unsigned))
+
+
+def _write_levels(writer: Writer, packed: Packed, unsigned: bool) -> str:
     if packed.bits == 8:
         return writer.constant(packed.planes[0] if unsigned else (packed.planes[0] ^ np.uint8(128)).view(np.int8))
     if writer.is_plain(packed):

@@ -26,13 +26,15 @@ class Rounding:
 
     codes: Tensor  # uint8 (groups, channels, inputs)
     table: Tensor  # (2**bits,) integers
-    shares: Tensor  # float16 (groups * channels,)
+    shares: Tensor  # float16 (groups * channels,), or (groups of inputs, channels)
     top_scale: float
     error: float  # tr(dW H dW'): the expected squared error of one output vector
 
     def weight(self) -> Tensor:
         scales = self.shares.float() * self.top_scale
-        return _look_up(self.table, self.codes.int()) * scales.view(len(self.codes), -1, 1)
+        if scales.ndim == 2:
+            scales = scales.T.repeat_interleave(self.codes.shape[2] // len(scales), 1)
+        return _look_up(self.table, self.codes.int()) * scales.reshape(*self.codes.shape[:2], -1)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from graphpress.techniques.approximation import Approximation
 
 BITS = (8, 7, 6, 5, 4, 3, 2)
-Compute = Literal["float", "static", "dynamic"]
-SUFFIXES: dict[Compute, str] = {"float": "", "static": "a8", "dynamic": "d8"}
+Compute = Literal["float", "static", "dynamic", "nbits"]
+SUFFIXES: dict[Compute, str] = {"float": "", "static": "a8", "dynamic": "d8", "nbits": "n8"}
+GROUPINGS = ((4, 32), (4, 128), (3, 64))  # bits, and inputs per scale
+NBITS = 4  # the width for which MatMulNBits has its quick kernel
 
 
 @dataclass(frozen=True)
@@ -20,20 +22,22 @@ class Setting:
     bits: int  # of a stored weight; 32 and 16 are floats
     compute: Compute = "float"  # static and dynamic are int8 kernels, and say when the activations' scale is found
     approximation: Approximation | None = None
+    group: int = 0  # inputs per scale; 0 for one scale per output channel
 
     @property
     def name(self) -> str:
-        precision = f"fp{self.bits}" if self.bits > 8 else f"w{self.bits}{SUFFIXES[self.compute]}"
+        group = f"g{self.group}" if self.group else ""
+        precision = f"fp{self.bits}" if self.bits > 8 else f"w{self.bits}{group}{SUFFIXES[self.compute]}"
         return f"{self.approximation.name}+{precision}" if self.approximation else precision
 
     @property
     def precision(self) -> Setting:
-        return Setting(self.bits, self.compute)
+        return Setting(self.bits, self.compute, group=self.group)
 
     @property
     def alike(self) -> Setting:
         """The precision with the same int8 kernel that is quickest to unpack."""
-        return Setting(8 if self.unsigned else 4, self.compute)
+        return Setting(8 if self.unsigned else 4, self.compute, group=self.group)
 
     @property
     def unsigned(self) -> bool:

@@ -18,6 +18,8 @@ def objection(deployment: Deployment, layer: Layer, setting: Setting) -> str:
     target, item = deployment.target, setting.approximation
     if deployment.batch_invariant and setting.compute == "dynamic":
         return "--batch-invariant rules out scales that are found at run time, over the whole batch"
+    if setting.compute == "nbits" and not deployment.ort_operators:
+        return "MatMulNBits is no standard operator, and needs --ort-operators"
     if target and setting.unsigned and layer.kind in SLOW_IF_UNSIGNED[target]:
         return f"--target {target} has no quick kernel for its unsigned 8-bit weights"
     if target not in (None, "x86") and item and item.technique in LAYOUT_BOUND:

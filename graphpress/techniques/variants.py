@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -14,8 +14,9 @@ from graphpress.techniques.grids import Grid
 from graphpress.techniques.levels import ChannelHistograms
 from graphpress.techniques.moments import Moments
 from graphpress.techniques.packing import Packed, blank, pack, unpack
-from graphpress.techniques.rounding import Factors, factorise, round_weight
-from graphpress.techniques.settings import BITS
+from graphpress.techniques.rounding import Factors, Rounding, factorise, round_weight
+from graphpress.techniques.settings import BITS, GROUPINGS, Setting
+from graphpress.techniques.groups import round_in_groups
 from graphpress.util.arrays import Array
 
 SMOOTHING_POWERS = (0.25, 0.5, 0.75)
@@ -26,7 +27,7 @@ BIAS_LIMIT = 2**30  # of an int32 bias, which leaves the other half of the range
 @dataclass(frozen=True)
 class Variant:
     packed: Packed  # in the shape of the weight
-    shares: Array  # float16; an output channel's scale is its share of `top_scale`
+    shares: Array  # float16; an output channel's scale is its share of `top_scale`. With groups: (groups, channels)
     top_scale: float
     bias: Array | None  # corrected for the mean error of this rounding
     error: float  # the expected squared error of the layer's output
@@ -43,12 +44,21 @@ class Variants:
     input_gains: Array | None = None  # float16, dense layers; the variants expect the input multiplied by these
     input_grid: Grid | None = None  # of the input, after those gains
     mean_row: Array | None = None  # float16, tables; the variants hold the rows less this
+    by_group: dict[tuple[int, int], Variant] = field(default_factory=dict)  # by bits and the size of a group
 
-    def restored(self, bits: int, axis: int) -> Array:
+    def of(self, setting: Setting) -> Variant:
+        return self.by_group[setting.bits, setting.group] if setting.group else self.by_bits[setting.bits]
+
+    def only(self, setting: Setting, variant: Variant) -> Variants:
+        if setting.group:
+            return replace(self, by_bits={}, by_group={(setting.bits, setting.group): variant})
+        return replace(self, by_bits={setting.bits: variant}, by_group={})
+
+    def restored(self, setting: Setting, axis: int) -> Array:
         """The float32 weight that a variant stands for. `axis` is that of its output channels."""
-        variant = self.by_bits[bits]
-        levels = unpack(variant.packed)
-        weight: Array = levels * variant.scales().reshape([-1 if a == axis else 1 for a in range(levels.ndim)])
+        levels, scales = unpack(self.of(setting).packed), self.of(setting).scales()
+        shape = [-1 if a == axis else 1 for a in range(levels.ndim)]
+        weight: Array = levels * (scales.repeat(setting.group, 0) if setting.group else scales.reshape(shape))
         if self.input_gains is not None:
             weight *= self.input_gains[:, None]
         return weight if self.mean_row is None else weight + self.mean_row
@@ -59,7 +69,21 @@ def blank_variants(layer: Layer, weight: Array) -> Variants:
     channels = weight.shape[layer.axis]
     shares, bias = np.ones(channels, np.float16), np.zeros(channels, np.float32) if layer.bias else None
     by_bits = {bits: Variant(blank(weight.shape, bits), shares, 1e-3, bias, 0.0) for bits in BITS}
-    return Variants(by_bits, None, 0.0, input_grid=Grid(1.0, 0))
+    by_group = {
+        (bits, size): replace(by_bits[bits], shares=np.ones((len(weight) // size, channels), np.float16))
+        for bits, size in groupings_of(layer, weight)
+    }
+    return Variants(by_bits, None, 0.0, input_grid=Grid(1.0, 0), by_group=by_group)
+
+
+def groupings_of(layer: Layer, weight: Array) -> list[tuple[int, int]]:
+    able = layer.kind == "dense" and not layer.lookup
+    return [(bits, size) for bits, size in GROUPINGS if able and not len(weight) % size]
+
+
+def formats_of(setting: Setting) -> tuple[list[int], list[tuple[int, int]]]:
+    """The `widths` and `groupings` that make just this setting's variant."""
+    return ([], [(setting.bits, setting.group)]) if setting.group else ([setting.bits], [])
 
 
 def make_variants(
@@ -69,6 +93,7 @@ def make_variants(
     moments: Moments | None,
     input_grid: Grid | None,
     widths: Sequence[int] = BITS,
+    groupings: Sequence[tuple[int, int]] = (),
     compensate: bool = True,
 ) -> Variants:
     """Without `compensate`, weights go to their nearest levels, which is worse and far quicker."""
@@ -97,17 +122,17 @@ def make_variants(
     if layer.kind == "conv" and bias is not None and input_grid:
         least_scales = torch.tensor(np.abs(bias)) / (input_grid.scale * BIAS_LIMIT)
 
-    by_bits = {}
-    for bits, rounding in round_weight(weight, factors, widths, least_scales).items():
+    def variant_of(bits: int, rounding: Rounding) -> Variant:
         corrected = None
         if bias is not None and moments:
             drift = (weight - rounding.weight()) @ (moments.mean() * scaling)[..., None]
             corrected = bias + drift.flatten().numpy(force=True)
         codes = layer.from_matrix(rounding.codes.numpy(force=True), original.shape)
         packed = pack(codes, rounding.table.numpy(force=True).astype(np.int8), bits)
-        by_bits[bits] = Variant(
-            packed, rounding.shares.numpy(force=True), rounding.top_scale, corrected, rounding.error
-        )
+        return Variant(packed, rounding.shares.numpy(force=True), rounding.top_scale, corrected, rounding.error)
+
+    by_bits = {bits: variant_of(bits, x) for bits, x in round_weight(weight, factors, widths, least_scales).items()}
+    by_group = {pair: variant_of(pair[0], round_in_groups(weight, factors, *pair)) for pair in groupings}
     return Variants(
         by_bits,
         half_error if original.dtype == np.float32 and np.isfinite(half_error) else None,
@@ -115,6 +140,7 @@ def make_variants(
         None if gains is None else gains.numpy(force=True),
         input_grid,
         None if mean_row is None else mean_row.numpy(force=True),
+        by_group,
     )
 
 

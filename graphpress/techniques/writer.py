@@ -24,6 +24,7 @@ class Writer:
         self.shared_bytes: dict[object, int] = {}  # per constant that any layer may use, by its content
         self.new_bytes: Counter[int | None] = Counter()  # per layer, of its nodes and its own constants
         self._names = Names(taken)
+        self._written: dict[int, tuple[object, str]] = {}
         self._shared: dict[object, str] = {}
 
     def fresh(self) -> str:
@@ -43,6 +44,12 @@ class Writer:
             name = self._shared[key] = self.fresh()
             self.constants[name], self.shared_bytes[key] = array, constant_bytes(name, array)
         return self._shared[key]
+
+    def once(self, source: object, write: Callable[[], str]) -> str:
+        """What two nodes need of the very same object is written for the first of them."""
+        if id(source) not in self._written:
+            self._written[id(source)] = source, write()  # holding it keeps its id from being used again
+        return self._written[id(source)][1]
 
     def add(self, node: onnx.NodeProto) -> None:
         self.nodes.append(node)

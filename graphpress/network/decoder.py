@@ -1,0 +1,35 @@
+"""The inputs and outputs of a language model with a key/value cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphpress.errors import InputError
+from graphpress.util.arrays import Feed
+
+PAST, PRESENT = re.compile(r"past(_key_values)?(?=[._]|$)"), re.compile(r"present(_key_values)?(?=[._]|$)")
+BRANCH = "use_cache_branch"  # of Optimum's merged exports
+
+
+def cache_inputs(names: Iterable[str]) -> list[str]:
+    return [name for name in names if PAST.match(name)]
+
+
+def next_step(feed: Feed, outputs: Mapping[str, Any]) -> Feed:
+    """The feed that decodes one more token after `feed`, whose outputs are given by name."""
+    presents = {PRESENT.sub("", name, 1): x for name, x in outputs.items() if PRESENT.match(name)}
+    if missing := [name for name in cache_inputs(feed) if PAST.sub("", name, 1) not in presents]:
+        raise InputError(f"No output fills the cache {missing[0]!r}. Name them as past_key_values.* and present.*.")
+    step = {name: presents[PAST.sub("", name, 1)] for name in cache_inputs(feed)}
+    for name, x in feed.items():
+        if name == BRANCH:
+            step[name] = np.ones_like(x)
+        elif "mask" in name:
+            step[name] = np.pad(x, [(0, 0), (0, 1)], constant_values=1)
+        elif name not in step:
+            step[name] = x[:, -1:] + ("position" in name)
+    return step
