@@ -108,7 +108,8 @@ def test_grouped_query_attention_and_pruning(tmp_path):
     assert result["finetuning"]
     with torch.no_grad():
         wanted = model(torch.tensor(tokens)[None]).logits[0, 5:].softmax(1)
-    assert (decoded(tmp_path / "out/model.onnx", tokens, 5) - wanted).abs().max() < 0.15
+    assert (decoded(tmp_path / "out/exported.onnx", tokens, 5) - wanted).abs().max() < 1e-4
+    assert (decoded(tmp_path / "out/model.onnx", tokens, 5) - wanted).abs().sum(1).mean() < 0.2
 
 
 @pytest.mark.parametrize("copied", [False, True])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from graphpress.models.policy import Policy, Steps
 from graphpress.models.policy_file import policy_bytes
 from graphpress.models.ppo import as_steps, starting_policy
 from graphpress.util.arrays import Array
+from graphpress.workers.executor import IN_PROCESS, Executor
 
 FORMAT_VERSION = 1
 EVOLVED = ("actor.3.", "key.")  # the layers below them are shared by a batch, and stay as they start
@@ -64,14 +67,40 @@ def _scalars(values: Array) -> dict[str, float]:
     return {f"es/{name}": float(value) for name, value in scalars.items()}
 
 
+def _evolved(policy: Policy) -> dict[str, Tensor]:
+    return {name: x for name, x in policy.named_parameters() if name.startswith(EVOLVED)}
+
+
+def _split(policy: Policy, rows: Array) -> dict[str, Tensor]:
+    evolved = _evolved(policy)
+    parts = torch.split(torch.tensor(rows).float(), [x.numel() for x in evolved.values()], 1)
+    return {name: part.reshape(-1, *x.shape) for (name, x), part in zip(evolved.items(), parts, strict=True)}
+
+
+def _player(env: Environment, policy: Policy, encoded: Tensor) -> Callable[[Array], Array]:
+    """From rows of weights to the plans of their greedy episodes."""
+
+    def act(weights: dict[str, Tensor], node: Tensor, steps: Steps) -> Tensor:
+        chances: Tensor = torch.func.functional_call(policy, weights, (node, steps))[0]
+        return chances.nan_to_num(0).masked_fill(~steps.mask, -torch.inf).argmax(-1)
+
+    def play(rows: Array) -> Array:
+        episodes, weights = env.reset(len(rows)), _split(policy, rows)
+        for node in env.order:
+            episodes.step(torch.vmap(act, (0, None, 0))(weights, encoded[node], as_steps(episodes.observe())).numpy())
+        return episodes.plans()
+
+    return play
+
+
 class EvolutionStrategies:
     """The first episode is the starting policy's. A run's value is the share of that episode's loss that it saves."""
 
-    def __init__(self, env: Environment, seed: int, config: ESConfig, agent: PPOConfig) -> None:
-        self._env, self._seed, self._config = env, seed, config
+    def __init__(self, env: Environment, seed: int, config: ESConfig, agent: PPOConfig, executor: Executor = IN_PROCESS) -> None:
+        self._seed, self._config, self._executor = seed, config, executor
         self._policy = starting_policy(env, seed, agent).requires_grad_(False)
-        self._encoded = self._policy.encode(message_graph(env.graph))
-        self._evolved = {name: x for name, x in self._policy.named_parameters() if name.startswith(EVOLVED)}
+        self._job = partial(_player, env, self._policy, self._policy.encode(message_graph(env.graph)))
+        self._evolved = _evolved(self._policy)
         self.weights: Array = torch.cat([x.flatten() for x in self._evolved.values()]).double().numpy()
         self._moments, self._updates, self.step = np.zeros((2, len(self.weights))), 0, config.start_step
         self._signs = np.array([1, -1] if config.estimator == "antithetic" else [1])
@@ -83,13 +112,9 @@ class EvolutionStrategies:
     @property
     def policy(self) -> Policy:
         """With the very weights that scored best."""
-        for name, rows in self._split(self.best_weights[None]).items():
+        for name, rows in _split(self._policy, self.best_weights[None]).items():
             self._evolved[name].copy_(rows[0])
         return self._policy
-
-    def _split(self, rows: Array) -> dict[str, Tensor]:
-        parts = torch.split(torch.from_numpy(rows).float(), [x.numel() for x in self._evolved.values()], 1)
-        return {name: part.reshape(-1, *x.shape) for (name, x), part in zip(self._evolved.items(), parts, strict=True)}
 
     def noise(self) -> Array:
         """Fresh at every step, yet the same again in a run that starts from that step."""
@@ -99,16 +124,8 @@ class EvolutionStrategies:
     def ask(self, most: int) -> Array:
         perturbed = self.weights + (self.noise()[:, None] * self._signs[:, None]).reshape(-1, len(self.weights))
         self._asked = self.weights[None] if math.isnan(self._default) else perturbed[:most]
-
-        def act(weights: dict[str, Tensor], encoded: Tensor, steps: Steps) -> Tensor:
-            chances: Tensor = torch.func.functional_call(self._policy, weights, (encoded, steps))[0]
-            return chances.nan_to_num(0).masked_fill(~steps.mask, -torch.inf).argmax(-1)
-
-        episodes, weights = self._env.reset(len(self._asked)), self._split(self._asked)
-        for node in self._env.order:
-            actions = torch.vmap(act, (0, None, 0))(weights, self._encoded[node], as_steps(episodes.observe()))
-            episodes.step(actions.numpy())
-        return episodes.plans()
+        parts = np.array_split(self._asked, min(self._executor.count, len(self._asked)))
+        return np.concatenate(list(self._executor.map(self._job, parts)))
 
     def tell(self, scores: Scores) -> dict[str, float]:
         losses = np.where(np.isfinite(scores.loss), scores.loss, np.inf)

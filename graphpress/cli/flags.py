@@ -68,6 +68,8 @@ def make_parser(command: str, prog: str) -> Parser:
         help="seconds for the whole run",
     )
     add("--device", type=_device, default=Request.device, help="cuda or cuda:N does torch's work on a GPU (cpu)")
+    add("--workers", type=ranged(int, 1, 4096), metavar="N", help="processes for probes, measurements and comparisons")
+    add("--ray", metavar="ADDRESS", help="put those workers on a Ray cluster")
     add("--pareto", type=ranged(int, 1, 50), default=0, metavar="N", help="also write up to N models along the front")
     add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
     add("--out", type=Path, metavar="DIR", help="the run's folder (runs/<date>-<name>)")
@@ -207,7 +209,7 @@ def make_request(arguments: argparse.Namespace, command_line: str) -> Request:
         raise InputError("Samples were given but no model. Add --input MODEL.onnx.")
     copied: tuple[str, ...] = ("data", "val", "test", "max_drop", "threads", "ranking", "predictor", "pareto", "plan")
     copied += ("out", "overwrite", "log_interval", "quiet", "debug", "metric", "trust_input", "cache_bytes")
-    copied += ("finetune_epochs", "trial_finetune_epochs", "device")
+    copied += ("finetune_epochs", "trial_finetune_epochs", "device", "workers", "ray")
     request = Request(
         arguments.input or Path(),
         data_options=data_options(arguments),

@@ -25,7 +25,7 @@ SWITCHES = {  # the field of Device that each one flips, and its meaning
 }
 OWN = {"--nodes", "--device-topology", "--pipeline-depth", *SWITCHES}
 SHARED = {"--input", "--out", "--overwrite", "--quiet", "--debug", "--time-limit", "--epochs", "--seed", "--seeds"}
-SHARED |= {"--method", "--param", *spellings("log_interval")}
+SHARED |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval")}
 SHARED |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
 
 

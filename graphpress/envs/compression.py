@@ -47,6 +47,10 @@ class CompressionEnv:
         shares = np.array([(np.median(table, 0) / self.limits).sum() for table in tables.alone])
         self.order = np.argsort(-shares, kind="stable")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker plays episodes or scores by the tables. A predictor needs the model, and stays behind."""
+        return {name: x for name, x in vars(self).items() if name != "graph"} | {"predictor": None}
+
     @property
     def additive(self) -> bool:
         return self.predictor is None and self.reward is None

@@ -7,13 +7,16 @@ there on, on stored inputs, so it costs half a forward pass on average.
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
+from functools import partial
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graphpress.measure.answers import Answer, trim
 from graphpress.measure.stages import Stage, live_after
 from graphpress.network.layers import Layer
-from graphpress.network.network import Network
+from graphpress.network.network import Network, reads
+from graphpress.workers.executor import IN_PROCESS, Executor
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Feed
 from graphpress.util.parallel import parallel_map
@@ -29,32 +32,58 @@ class Probe:
     share: float = 1.0  # of the feeds that it runs on, from the first
 
 
+@dataclass(frozen=True)
+class _Change:
+    first: int  # of the stages that the piece replaces
+    last: int
+    piece: Network
+    share: float
+
+
 def run_probes(
-    network: Network, layers: list[Layer], probes: Sequence[Probe], feeds: Sequence[Feed]
+    network: Network, layers: list[Layer], probes: Sequence[Probe], feeds: Sequence[Feed], executor: Executor = IN_PROCESS
 ) -> Iterator[tuple[Hashable, list[Answer]]]:
     """Each probe's key and its answers, in the order of the network."""
     firsts = sorted({layer.positions[0] for layer in layers})
     cuts = [0, *firsts[:: -(-len(firsts) // MAX_STAGES)][1:], len(network.nodes)]
-    lives, stages, example = [live_after(network, cut) for cut in cuts[1:]], [], feeds[0]
-    for start, stop, live in zip(cuts, cuts[1:], lives, strict=False):
-        stages.append(Stage(Network(network.nodes[start:stop], network.constants, network.shell), live, example))
-        example = stages[-1].run(example)
 
-    def answer(job: tuple[list[Stage], int]) -> Answer:
-        tensors = states[job[1]]
-        for stage in job[0]:
-            tensors = stage.run(tensors)
-        outputs = [tensors.get(name, network.constants.get(name)) for name in network.outputs]
-        return trim(outputs, real_tokens(feeds[job[1]]))
+    def stages_of(probe: Probe) -> tuple[int, int]:
+        return bisect_right(cuts, min(probe.positions)) - 1, bisect_right(cuts, max(probe.positions)) - 1
 
-    states = list(feeds)
-    for first, stage in enumerate(stages):
-        for probe in (probe for probe in probes if cuts[first] <= min(probe.positions) < cuts[first + 1]):
-            last = max(index for index, cut in enumerate(cuts[:-1]) if cut <= max(probe.positions))
-            changed = Stage(probe.piece(range(cuts[first], cuts[last + 1])), lives[last], states[0])
-            route = [changed, *stages[last + 1 :]]
-            yield (
-                probe.key,
-                list(parallel_map(answer, ((route, sample) for sample in range(math.ceil(probe.share * len(states)))))),
-            )
-        states = list(parallel_map(stage.run, states))
+    def change(probe: Probe) -> _Change:
+        first, last = stages_of(probe)
+        piece = probe.piece(range(cuts[first], cuts[last + 1]))
+        constants = {name: piece.constants[name] for node in piece.nodes for name in reads(node) if name in piece.constants}
+        return _Change(first, last, Network(piece.nodes, constants, piece.shell), probe.share)
+
+    ordered = sorted(probes, key=lambda probe: stages_of(probe)[0])
+    answers = executor.map(partial(_Staged, network, cuts, feeds), map(change, ordered))
+    return zip((probe.key for probe in ordered), answers, strict=True)
+
+
+class _Staged:
+    """It keeps the samples' tensors at the stage that was last changed."""
+
+    def __init__(self, network: Network, cuts: list[int], feeds: Sequence[Feed]) -> None:
+        self._network, self._feeds, self._states, self._at = network, feeds, list(feeds), 0
+        self._lives, self._stages, example = [live_after(network, cut) for cut in cuts[1:]], list[Stage](), feeds[0]
+        for start, stop, live in zip(cuts, cuts[1:], self._lives, strict=False):
+            self._stages.append(Stage(Network(network.nodes[start:stop], network.constants, network.shell), live, example))
+            example = self._stages[-1].run(example)
+
+    def __call__(self, change: _Change) -> list[Answer]:
+        if change.first < self._at:  # another worker's task has come here
+            self._states, self._at = list(self._feeds), 0
+        for stage in self._stages[self._at : change.first]:
+            self._states = list(parallel_map(stage.run, self._states))
+        self._at, network = change.first, self._network
+        route = [Stage(change.piece, self._lives[change.last], self._states[0]), *self._stages[change.last + 1 :]]
+
+        def answer(sample: int) -> Answer:
+            tensors = self._states[sample]
+            for stage in route:
+                tensors = stage.run(tensors)
+            outputs = [tensors.get(name, network.constants.get(name)) for name in network.outputs]
+            return trim(outputs, real_tokens(self._feeds[sample]))
+
+        return list(parallel_map(answer, range(math.ceil(change.share * len(self._states)))))

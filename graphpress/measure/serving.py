@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphpress.data.samples import Samples
 from graphpress.deploy.options import MAX_BATCH, Deployment, parse_shape
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of, trim
-from graphpress.measure.runtime import Session
+from graphpress.measure.runtime import Runtime, Session
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
@@ -53,7 +54,7 @@ class Serving:
             parts = [[x[n : n + rows] if len(group) > 1 else x for x in outputs] for n in range(len(group))]
             return [_as_alone(part, free, feed, _length(joined)) for part, feed in zip(parts, group, strict=True)]
 
-        return [answer for answers in parallel_map(run, _groups(feeds, self.batch)) for answer in answers]
+        return [answer for answers in parallel_map(run, groups_of(feeds, self.batch)) for answer in answers]
 
     def joined(self, feeds: Sequence[Feed]) -> Feed:
         length = max(self.length, *map(_length, feeds))
@@ -66,7 +67,11 @@ class Serving:
         return {name: np.concatenate([feed[name] for feed in padded]) for name in feeds[0]}
 
 
-def _groups(feeds: Iterable[Feed], size: int) -> Iterator[list[Feed]]:
+def answerer(model: bytes, runtime: Runtime, serving: Serving) -> Callable[[list[Feed]], list[Answer]]:
+    return partial(serving.answers, runtime.open(model))
+
+
+def groups_of(feeds: Iterable[Feed], size: int) -> Iterator[list[Feed]]:
     rest = iter(feeds)
     while group := list(itertools.islice(rest, size)):
         yield group

@@ -140,7 +140,7 @@ class Bench:
 
     def validate(self, model: bytes, label: str) -> Quality:
         work = self.work
-        answers = work.validation.answers(work.open(model), self._progress, "measure", label)
+        answers = work.validation_answers_of(model, self._progress, label)
         return work.judge.quality(work.validation_answers, answers, work.validation.samples.truth)
 
     def loss(self, plan: Array) -> float:

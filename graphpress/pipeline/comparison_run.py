@@ -30,13 +30,11 @@ def compare_on(
     request: Request, envs: Mapping[str, Environment], folder: RunFolder, searches: Searches, progress: Progress
 ) -> str:
     config, entries = request.search, []
-    for env in envs.values():
-        env.reset(1), env.graph, env.positions  # what all methods share is charged to none
-    runs = list(itertools.product(envs, range(config.seed, config.seed + (config.seeds or 1)), config.methods))
-    seconds = 0.9 * progress.clock.left_s / len(runs)
-    for graph, seed, method in runs:
-        env, name = envs[graph], f"{graph} {method} seed {seed}"
-        _, found = searches.search(method, env, replace(config, seed=seed, seconds=seconds), name)
+    seeds = range(config.seed, config.seed + (config.seeds or 1))
+    runs = [(graph, method, seed) for graph, seed, method in itertools.product(envs, seeds, config.methods)]
+    config = replace(config, seconds=0.9 * progress.clock.left_s / -(-len(runs) // searches.executor.count))
+    for (graph, method, seed), found in zip(runs, searches.search_each(envs, runs, config), strict=True):
+        env = envs[graph]
         plan = found.plan if found.fits else None
         figures = {} if plan is None else {key: float(x[0]) for key, x in env.score(plan[None]).figures.items()}
         entries.append(Entry(graph, method, seed, figures, found.evaluations, found.seconds, np.array(found.curve)))

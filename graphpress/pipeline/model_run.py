@@ -54,7 +54,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
         if request.cache_bytes
         else Memo(folder.unfinished, progress)
     )
-    work = load_workload(request, cache, progress)
+    work = load_workload(request, cache, progress, searches.executor)
     if request.plan:
         check_architecture(request, work.weight_shapes)
     elif not request.budgets and request.max_drop is None:

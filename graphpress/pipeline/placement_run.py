@@ -41,6 +41,7 @@ IDLE_PARAMS = ("shortlist", "rank_step")  # they act on budgets, of which a prog
 def run_placement(request: Request, task: PlacementTask, programs: dict[str, Rules], clock: Clock) -> str:
     """Returns the closing text."""
     request = _with_placing_methods(request, task)
+    request.check_workers(has_model=False)
     inputs = [*task.files, *filter(None, [request.search.ppo.model])]
     folder = RunFolder(request.out, request.overwrite, inputs, request.resume)
     progress = Progress(clock, request.quiet)

@@ -42,7 +42,7 @@ class Prober:
     def answers(self, probes: Sequence[Probe], feeds: int, label: str) -> Iterator[tuple[Hashable, list[Answer]]]:
         work = self._work
         with self._progress.stage("sensitivity", len(probes), "probes", label) as bar:
-            yield from counted(run_probes(work.network, work.layers, probes, list(self._samples.split(feeds)[0])), bar)
+            yield from counted(run_probes(work.network, work.layers, probes, list(self._samples.split(feeds)[0]), work.executor), bar)
 
     def losses(self, probes: Sequence[Probe], feeds: int, label: str) -> dict[Hashable, float]:
         metric, losses = self._work.metric, {}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphpress.data.options import DataOptions, Given, Held, flag_of
 from graphpress.deploy.options import Deployment
+from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget
 from graphpress.search.methods import SearchConfig
 
@@ -51,6 +52,8 @@ class Request:
     finetune_epochs: float = 0.0
     trial_finetune_epochs: float = 0.0  # before each plan is measured
     device: str = "cpu"  # of torch
+    workers: int | None = None
+    ray: str | None = None
     pareto: int = 0
     plan: Path | None = None
     search: SearchConfig = field(default_factory=SearchConfig)
@@ -78,6 +81,10 @@ class Request:
 
     def _changed(self, *names: str) -> list[str]:
         return [flag_of(name) for name in names if getattr(self, name) != getattr(Request, name)]
+
+    def check_workers(self, has_model: bool) -> None:
+        if (flags := self._changed("workers", "ray")) and not (has_model or self.search.seeds or "es" in self.search.methods):
+            raise InputError(f"{flags[0]} shares out a model's measurements, --seeds or es, and this run has none. Drop it.")
 
     def flags_that_need_data(self) -> list[str]:
         flags = self._changed(

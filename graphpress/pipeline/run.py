@@ -38,6 +38,7 @@ def run_many(request: Request, clock: Clock) -> str:
     """A comparison, or one policy for a folder of graphs: runs that end in no single plan. Returns the closing text."""
     graphs = sorted(request.input.glob("*.json")) if is_graph_folder(request.input) else [request.input]
     _check_files(files := graphs + request.files)
+    request.check_workers(has_model=False)
     if not graphs:
         raise InputError(f"{request.input} is a folder without JSON graphs. Give a model, a graph or a folder of them.")
     if models := [path for path in graphs if not looks_like_json(path)]:
@@ -55,6 +56,7 @@ def searches_a_graph(request: Request) -> bool:
 def run(request: Request, clock: Clock) -> dict[str, Any]:
     """Returns the content of result.json. Its `miss` says why a budget was not met, if one was not."""
     _check_files(request.files if request.model or is_hub_model(request.input) else [request.input, *request.files])
+    request.check_workers(not searches_a_graph(request))
     if request.plan and not searches_a_graph(request):
         request = replaying(request)
     folder = RunFolder(request.out, request.overwrite, request.paths, request.resume)

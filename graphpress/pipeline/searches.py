@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,17 +22,21 @@ from graphpress.models.policy import Policy
 from graphpress.models.policy_file import policy_bytes
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.trial import Trial
-from graphpress.search.driver import Found, Recorder, run_search
+from graphpress.search.driver import Found, Listener, Recorder, run_search
 from graphpress.search.methods import SearchConfig, find_method
 from graphpress.search.rewards import load_reward
 from graphpress.util.arrays import Array
 from graphpress.util.csv_text import csv_text
 from graphpress.util.device import CPU, on_device
 from graphpress.util.plugins import is_plugin, plugin_error
-from graphpress.util.progress import Progress
+from graphpress.util.progress import Progress, counted
+from graphpress.util.clock import Clock
+from graphpress.workers.executor import open_executor
 from graphpress.util.run_folder import EPISODES, EVENTS, RunFolder
 
 EPISODES_FORMAT_VERSION = 1
+Run = tuple[str, str, int]  # graph, method and seed
+Point = tuple[int, dict[str, float]]  # evaluations, and scalars by tag
 
 
 class Searches:
@@ -38,6 +44,7 @@ class Searches:
         self._request, self._folder, self._progress = request, folder, progress
         self._methods = {name: find_method(name) for name in request.search.methods}
         self._reward = load_reward(request.search.reward)
+        self.executor = open_executor(request.workers, request.ray, progress.warn)
         self._boards: dict[str, Any] = {}
         self._header: list[str] = []  # the last one in the log of episodes
         self._steps = Counter[str]()  # evaluations in earlier rounds
@@ -94,20 +101,25 @@ class Searches:
                     self.log(name, *pending.pop())
                     logged = evaluations
 
-            try:
-                searcher = self._methods[method](env, config)
-                found = run_search(searcher, env, config.epochs, config.seconds, listen, recorder, self._progress.clock)
-            except Exception as error:
-                if is_plugin(method) and not isinstance(error, GraphpressError):
-                    raise plugin_error(method, error) from error
-                raise
+            config = replace(config, executor=self.executor)
+            searcher, found = _search(method, env, config, listen, recorder, self._progress.clock)
         if pending:
             self.log(name, *pending.pop())
         self._steps[name] += found.evaluations
         for remark in getattr(searcher, "remarks", ()):
-            if remark not in self._progress.warnings:
-                self._progress.warn(remark)
+            self._progress.warn(remark)
         return searcher, found
+
+    def search_each(self, envs: Mapping[str, Environment], runs: Sequence[Run], config: SearchConfig) -> Iterator[Found]:
+        """Searches that know nothing of each other, so each may have a worker to itself."""
+        job = partial(_runner, envs, config, self._request.log_interval)
+        with self._progress.stage("search", len(runs), "searches") as bar:
+            for run, (found, points, remarks) in zip(runs, counted(self.executor.map(job, runs), bar), strict=True):
+                for point in points:
+                    self.log("{} {} seed {}".format(*run), *point)
+                for remark in remarks:
+                    self._progress.warn(remark)
+                yield found
 
     def _recorder(self, env: CompressionEnv, method: str, number: int) -> Recorder:
         nodes, episodes = env.tables.graph.nodes, 0
@@ -136,7 +148,7 @@ class Searches:
             from torch.utils.tensorboard import SummaryWriter
 
             if self._request.search.seeds:  # a comparison has too many searches to keep a file open for each
-                self.close()
+                self._close_boards()
             self._boards[name] = SummaryWriter(self._folder.open() / EVENTS / re.sub(r"[^\w.-]", "_", name))
             settings = json.dumps(asdict(self._request), indent=1, default=str)
             self._boards[name].add_text("settings", "    " + settings.replace("\n", "\n    "))  # a Markdown code block
@@ -144,8 +156,45 @@ class Searches:
             self._boards[name].add_scalar(tag, value, self._steps[name] + evaluations)
 
     def close(self) -> None:
+        self.executor.close()
+        self._close_boards()
+
+    def _close_boards(self) -> None:
         while self._boards:
             self._boards.popitem()[1].close()
+
+
+def _search(
+    method: str, env: Environment, config: SearchConfig, listener: Listener, recorder: Recorder | None, clock: Clock | None
+) -> tuple[Searcher, Found]:
+    try:
+        searcher = find_method(method)(env, config)
+        return searcher, run_search(searcher, env, config.epochs, config.seconds, listener, recorder, clock)
+    except Exception as error:
+        if is_plugin(method) and not isinstance(error, GraphpressError):
+            raise plugin_error(method, error) from error
+        raise
+
+
+def _runner(
+    envs: Mapping[str, Environment], config: SearchConfig, log_interval: int
+) -> Callable[[Run], tuple[Found, list[Point], list[str]]]:
+    for env in envs.values():
+        env.reset(1), env.graph, env.positions  # what all methods share is charged to none
+
+    def search(run: Run) -> tuple[Found, list[Point], list[str]]:
+        (graph, method, seed), points = run, list[Point]()
+
+        def listen(evaluations: int, scalars: dict[str, float]) -> None:
+            """The last point is always the latest."""
+            if len(points) > 1 and points[-1][0] - points[-2][0] < log_interval:
+                points.pop()
+            points.append((evaluations, scalars))
+
+        searcher, found = _search(method, envs[graph], replace(config, seed=seed), listen, None, None)
+        return found, points, list(getattr(searcher, "remarks", ()))
+
+    return search
 
 
 def _best_text(scalars: dict[str, float]) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+import itertools
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from graphpress.measure.answers import Answer, answers_of
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session, resident_bytes
-from graphpress.measure.serving import Serving, make_serving
+from graphpress.measure.serving import Serving, answerer, groups_of, make_serving
+from graphpress.workers.executor import IN_PROCESS, Executor
 from graphpress.measure.timing import Stopwatch, Stopwatches
 from graphpress.util.arrays import Feed
 from graphpress.metrics.choosing import choose_metric
@@ -37,9 +39,10 @@ from graphpress.sources.opening import open_source
 from graphpress.sources.source import Source
 from graphpress.store.memo import Memo
 from graphpress.util.parallel import cores
-from graphpress.util.progress import Progress
+from graphpress.util.progress import Progress, counted
 
 VALIDATION_TIME = 0.07  # share of the time limit for the original's answers; every measured plan takes about as long
+TASK_FEEDS = 16  # per core
 MIN_SAMPLES, FEW_SAMPLES = 32, 100
 
 
@@ -50,6 +53,7 @@ class Workload:
     exported: bool  # whether the user gave it in another form
     hub_files: dict[str, bytes]  # what goes with a Hugging Face model
     deployment: Deployment
+    executor: Executor
     table: LatencyTable | None
     session: Session  # of the original
     network: Network
@@ -90,6 +94,13 @@ class Workload:
         """For scoring."""
         return replace(self.stopwatch.runtime, threads=1).open(model)
 
+    def validation_answers_of(self, model: bytes, progress: Progress, label: str) -> list[Answer]:
+        split, runtime = self.validation, replace(self.stopwatch.runtime, threads=1)
+        size = split.serving.batch * -(-TASK_FEEDS * cores() // (split.serving.batch * self.executor.count))
+        with progress.stage("measure", len(split.samples), "samples", label) as bar, split.blamed():
+            parts = self.executor.map(partial(answerer, model, runtime, split.serving), groups_of(split.samples, size))
+            return list(counted(itertools.chain.from_iterable(parts), bar))
+
     @cached_property
     def original_memory_bytes(self) -> int:
         return resident_bytes(self.original)
@@ -115,7 +126,7 @@ class Workload:
         return self.feed_seconds * (0.3 + 0.7 * samples.real_share if samples.unpadded else 1)
 
 
-def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload:
+def load_workload(request: Request, cache: Memo, progress: Progress, executor: Executor = IN_PROCESS) -> Workload:
     deployment = request.deployment
     table = read_latency_table(deployment.latency_table) if deployment.latency_table else None
     scoring = replace(runtime := Runtime(request.threads, find_provider(deployment.provider)), threads=1)
@@ -170,6 +181,7 @@ def load_workload(request: Request, cache: Memo, progress: Progress) -> Workload
         hub_files=hub_files(source) if source.hub else {},
         deployment=deployment,
         table=table,
+        executor=executor,
         session=session,
         network=network,
         layers=layers,

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphpress.baselines.config import CONFIGS, PLACEMENT_DEFAULTS
 from graphpress.models.config import NNMODES, PPOConfig
 from graphpress.util.plugins import is_plugin, load_plugin
+from graphpress.workers.executor import IN_PROCESS, Executor
 
 if TYPE_CHECKING:
     from graphpress.envs.interface import Environment, Searcher
@@ -29,6 +30,7 @@ class SearchConfig:
     reward: str | None = None
     seeds: int | None = None  # of a comparison run
     seconds: float = math.inf  # of one search; the driver enforces it, but cannot interrupt a solver
+    executor: Executor | None = None  # for the perturbations of es
 
     def of(self, method: str) -> Any:
         return CONFIGS[method](**self.params.get(method, {}))
@@ -107,7 +109,7 @@ def _ddpg(env: Environment, config: SearchConfig) -> Searcher:
 def _es(env: Environment, config: SearchConfig) -> Searcher:
     from graphpress.baselines.evolution import EvolutionStrategies
 
-    return EvolutionStrategies(env, config.seed, config.of("es"), config.ppo)
+    return EvolutionStrategies(env, config.seed, config.of("es"), config.ppo, config.executor or IN_PROCESS)
 
 
 METHODS: dict[str, Callable[[Environment, SearchConfig], Searcher]] = {

@@ -20,9 +20,18 @@ Result = TypeVar("Result")
 MAX_WORKERS = 16  # each holds one sample's activations
 
 
+_most_cores = MAX_WORKERS
+
+
+def limit_cores(count: int) -> None:
+    """For a process that shares its machine with other workers."""
+    global _most_cores
+    _most_cores = min(count, MAX_WORKERS)
+
+
 def cores() -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(available, MAX_WORKERS)
+    return min(available, _most_cores)
 
 
 def parallel_map(

@@ -10,6 +10,8 @@ from typing import Any
 
 from graphpress.errors import InputError, first_line
 
+MODULE_PREFIX = "graphpress_plugin_"
+
 
 def is_plugin(name: str) -> bool:
     return name.rpartition(":")[0].endswith(".py")
@@ -20,7 +22,7 @@ def load_plugin(name: str) -> Any:
     file, _, member = name.rpartition(":")
     if not Path(file).is_file():
         raise InputError(f"{file} does not exist. Check the path in {name}.")
-    spec = importlib.util.spec_from_file_location(f"graphpress_plugin_{len(sys.modules)}", file)
+    spec = importlib.util.spec_from_file_location(f"{MODULE_PREFIX}{len(sys.modules)}", file)
     assert spec
     assert spec.loader
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)  # dataclasses look their module up
