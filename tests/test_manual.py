@@ -16,7 +16,9 @@ SPELLINGS = {"python train.py": "graphpress train", "python train_alt.py": "grap
 
 def commands_in(text):
     text = re.sub("|".join(SPELLINGS), lambda match: SPELLINGS[match[0]], text.replace("\\\n", " "))
-    return [shlex.split(line, comments=True) for line in re.findall(r"^ *graphpress ([a-z]+ +--.*|measure .*)", text, re.M)]
+    return [
+        shlex.split(line, comments=True) for line in re.findall(r"^ *graphpress ([a-z]+ +--.*|measure .*)", text, re.M)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -39,6 +41,7 @@ def test_commands_are_valid_and_links_lead_somewhere(page, monkeypatch):
         if command in COMMANDS:
             make_request(make_parser(command, command).parse_args(words), "")
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / file if file else page).exists()
+        target = page.parent / file if file else page
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], (file, anchor)

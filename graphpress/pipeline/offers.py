@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from graphpress.deploy.options import Deployment
-from graphpress.techniques.targets import objection
 from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile
@@ -22,6 +21,7 @@ from graphpress.techniques.moments import MAX_INPUTS
 from graphpress.techniques.perforation import Perforation
 from graphpress.techniques.restructure import site_of
 from graphpress.techniques.settings import SUFFIXES, Compute, Setting, computes_of
+from graphpress.techniques.targets import objection
 
 APPROXIMATION = re.compile(r"rank(\d{1,6})|(rows|cols|sample)(\d)\.(\d)")
 PRECISION = re.compile(r"fp(32|16)|w([2-8])(a8|d8)?")

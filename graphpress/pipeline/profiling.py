@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpress.techniques.targets import LAYOUT_BOUND
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
 from graphpress.graph.graph import COSTS, Graph
@@ -24,6 +23,7 @@ from graphpress.pipeline.within_budgets import LATENCY_AIM
 from graphpress.pipeline.workload import Workload
 from graphpress.store.memo import Memo
 from graphpress.techniques.storage import Storage
+from graphpress.techniques.targets import LAYOUT_BOUND
 from graphpress.util.progress import Progress
 
 Extension = Callable[[Workload, Profile, Findings, Offers, Progress], Profile]
