@@ -7,6 +7,7 @@ and differ in how well. The predictions are the profile's own: no measured plan 
 """
 
 import argparse
+import math
 import tempfile
 from contextlib import closing
 from dataclasses import replace
@@ -59,6 +60,7 @@ def main() -> None:
     checkpoints = Memo(Path(scratch.name), progress)
     work = load_workload(request, cache, progress)
     profile, findings = make_profile(request, work, cache, checkpoints, progress)
+    progress.clock.limit_s = math.inf  # it only sizes the profile, as in a run
     some = work.validation.first(options.samples)
     work = replace(work, validation=some, validation_answers=work.validation_answers[: len(some.samples)])
     tables, budgets = Tables(profile.graph), resolve(request.budgets, profile.graph.original)

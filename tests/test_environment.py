@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -8,6 +10,7 @@ from problems import all_plans, budgets_around, fits, least_loss, pruning_graph,
 from graphpress.envs.compression import CompressionEnv, NoPlanFits
 from graphpress.envs.gym_face import GymEnv
 from graphpress.graph.graph import COSTS, Graph, Node, Option
+from graphpress.graph.json_form import read_graph
 from graphpress.graph.tables import Tables
 
 SEEDS = st.integers(0, 10_000)
@@ -125,3 +128,15 @@ def test_the_dgl_graph_has_the_data_flow_and_finite_features():
         (e.src, e.dst) for e in graph.edges
     ]
     assert dgl_graph.ndata["features"].isfinite().all()
+
+
+def test_an_episode_a_little_over_budget_is_not_forced_into_a_witness_of_another_domain():
+    """The reference is in int8 and just too large; the witnesses are in float and pruned to the bone."""
+    graph = read_graph(Path(__file__).parent.parent / "input_graphs/resnet56.json")
+    env = CompressionEnv(Tables(graph), {"bytes": 601_000, "latency_ms": 3.71})
+    episodes = env.reset(1)
+    for _ in env.order:
+        seen = episodes.observe()
+        episodes.step(np.where(seen.mask, seen.loss + seen.costs.sum(2), np.inf).argmin(1))
+    assert env.fits(episodes.plans())
+    assert env.score(episodes.plans()).loss < 3 * env.prices.level

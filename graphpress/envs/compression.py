@@ -10,7 +10,7 @@ import numpy as np
 
 from graphpress.envs.interface import Observation, Scores
 from graphpress.envs.outlook import Outlook
-from graphpress.envs.pricing import Prices, find_prices
+from graphpress.envs.pricing import Prices, cheapest_plans, find_prices
 from graphpress.envs.rewards import Reward
 from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.dgl_form import to_dgl
@@ -20,6 +20,7 @@ from graphpress.util.arrays import Array
 
 Predictor = Callable[[Array], Array]  # (plans, nodes) to a loss per plan
 ROUNDING = 1e-12  # totals are summed in more than one order
+THRIFTS = (1.5, 2.5, 5.0, 20.0)  # factors on all prices
 SAME_RUNG = 1.04  # options whose costs differ by less than this factor count as equally dear
 
 
@@ -54,6 +55,18 @@ class CompressionEnv:
     @cached_property
     def prices(self) -> Prices:
         return find_prices(self.tables, self.limits, self.witnesses)
+
+    @cached_property
+    def completions(self) -> Array:
+        """The reference, a plan like it that fits, and the witnesses.
+
+        Witnesses are extreme, and may lie in another domain. With only them to fall back on, the masks would force an
+        episode that is a little over a budget into their options.
+        """
+        weights = np.tile(self.prices.weights, (len(THRIFTS), 1))
+        weights[:, LOSS] /= THRIFTS
+        plans = cheapest_plans(self.tables, weights)
+        return np.concatenate([self.prices.reference[None], plans[self.fits(plans)][:1], self.witnesses])
 
     @cached_property
     def unit(self) -> float:
@@ -191,7 +204,7 @@ class CompressionEpisodes:
 
     def __init__(self, env: CompressionEnv, batch: int) -> None:
         self._env, self._step = env, 0
-        self._completions = Completions(env, np.concatenate([env.prices.reference[None], env.witnesses]), batch)
+        self._completions = Completions(env, env.completions, batch)
         self._premium = env.outlook.premium(0, self._completions.totals[:, 0])
         self._consider()
 
