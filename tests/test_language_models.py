@@ -152,7 +152,9 @@ def test_matmulnbits_needs_consent_and_computes_what_the_standard_form_does(text
     assert compress(text_files, tmp_path / "no", *flags, "--set", "up=w4g32n8")[0] == 2
     assert "--ort-operators" in capsys.readouterr().err
     compress(text_files, tmp_path / "standard", *flags, "--set", "up=w4g32", "--set", "head=w4g128")
-    result = compress(text_files, tmp_path / "ort", *flags, "--set", "up=w4g32n8", "--set", "head=w4g128n8", "--ort-operators")[1]
+    result = compress(
+        text_files, tmp_path / "ort", *flags, "--set", "up=w4g32n8", "--set", "head=w4g128n8", "--ort-operators"
+    )[1]
     net = text_classifier()
     standard, own = (net.outputs((tmp_path / name / "model.onnx").read_bytes()) for name in ("standard", "ort"))
     assert result["needs"]["opsets"] == {"ai.onnx": 18, "com.microsoft": 1}
@@ -169,4 +171,7 @@ def test_a_budget_on_memory_is_met_by_kernels_and_not_by_storage(text_files, tmp
     tight = ["--max-memory", 0.27, "--techniques", "precision"]
     assert compress(text_files, tmp_path / "standard", *tight)[0] == 3
     assert compress(text_files, tmp_path / "nbits", *tight, "--ort-operators")[0] == 0
-    assert run("train", tmp_path / "graph", "--input", tmp_path / "int8/graph.json", "--max-memory", 0.4, "--epochs", 0)[0] == 0
+    assert (
+        run("train", tmp_path / "graph", "--input", tmp_path / "int8/graph.json", "--max-memory", 0.4, "--epochs", 0)[0]
+        == 0
+    )

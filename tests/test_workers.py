@@ -68,7 +68,19 @@ def test_workers_give_the_same_model(cnn_files, tmp_path):
 
 def test_workers_give_the_same_comparison(tmp_path):
     (tmp_path / "g.json").write_text(graph_text(random_graph(2, 10)))
-    flags = ["--input", tmp_path / "g.json", "--max-size", 0.8, "--method", "sa", "random", "--seeds", 3, "--epochs", 60]
+    flags = [
+        "--input",
+        tmp_path / "g.json",
+        "--max-size",
+        0.8,
+        "--method",
+        "sa",
+        "random",
+        "--seeds",
+        3,
+        "--epochs",
+        60,
+    ]
     rows = []
     for more in ([], ["--workers", 2]):
         assert run("compare", out := tmp_path / str(len(more)), *flags, *more, "--quiet")[0] == 0

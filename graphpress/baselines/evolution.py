@@ -96,7 +96,9 @@ def _player(env: Environment, policy: Policy, encoded: Tensor) -> Callable[[Arra
 class EvolutionStrategies:
     """The first episode is the starting policy's. A run's value is the share of that episode's loss that it saves."""
 
-    def __init__(self, env: Environment, seed: int, config: ESConfig, agent: PPOConfig, executor: Executor = IN_PROCESS) -> None:
+    def __init__(
+        self, env: Environment, seed: int, config: ESConfig, agent: PPOConfig, executor: Executor = IN_PROCESS
+    ) -> None:
         self._seed, self._config, self._executor = seed, config, executor
         self._policy = starting_policy(env, seed, agent).requires_grad_(False)
         self._job = partial(_player, env, self._policy, self._policy.encode(message_graph(env.graph)))

@@ -10,9 +10,9 @@ from graphpress.data.context import Context
 from graphpress.data.image_folders import LITTER, read_images
 from graphpress.data.numpy_files import read_numpy
 from graphpress.data.options import Given, Held
+from graphpress.data.prose import read_prose
 from graphpress.data.samples import Samples
 from graphpress.data.tables import read_table
-from graphpress.data.prose import read_prose
 from graphpress.data.tokens import is_decoder
 from graphpress.errors import InputError
 from graphpress.util.plugins import is_plugin, load_plugin, plugin_error

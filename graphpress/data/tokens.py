@@ -11,11 +11,11 @@ import numpy as np
 from graphpress.data.classes import UNLABELLED
 from graphpress.data.context import Context
 from graphpress.data.inputs import batch_of, empty_cache
-from graphpress.network.decoder import BRANCH, cache_inputs
-from graphpress.util.arrays import Array
 from graphpress.data.options import TEXT_OPTIONS
 from graphpress.data.spool import Record
 from graphpress.errors import InputError, first_line
+from graphpress.network.decoder import BRANCH, cache_inputs
+from graphpress.util.arrays import Array
 from graphpress.util.extras import import_extra
 
 MAX_LENGTH = 512  # where neither the model nor its tokenizer states one

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from functools import partial
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from graphpress.measure.answers import Answer, trim
 from graphpress.measure.stages import Stage, live_after
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, reads
-from graphpress.workers.executor import IN_PROCESS, Executor
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Feed
 from graphpress.util.parallel import parallel_map
+from graphpress.workers.executor import IN_PROCESS, Executor
 
 MAX_STAGES = 20
 
@@ -41,7 +41,11 @@ class _Change:
 
 
 def run_probes(
-    network: Network, layers: list[Layer], probes: Sequence[Probe], feeds: Sequence[Feed], executor: Executor = IN_PROCESS
+    network: Network,
+    layers: list[Layer],
+    probes: Sequence[Probe],
+    feeds: Sequence[Feed],
+    executor: Executor = IN_PROCESS,
 ) -> Iterator[tuple[Hashable, list[Answer]]]:
     """Each probe's key and its answers, in the order of the network."""
     firsts = sorted({layer.positions[0] for layer in layers})
@@ -53,7 +57,9 @@ def run_probes(
     def change(probe: Probe) -> _Change:
         first, last = stages_of(probe)
         piece = probe.piece(range(cuts[first], cuts[last + 1]))
-        constants = {name: piece.constants[name] for node in piece.nodes for name in reads(node) if name in piece.constants}
+        constants = {
+            name: piece.constants[name] for node in piece.nodes for name in reads(node) if name in piece.constants
+        }
         return _Change(first, last, Network(piece.nodes, constants, piece.shell), probe.share)
 
     ordered = sorted(probes, key=lambda probe: stages_of(probe)[0])
@@ -68,7 +74,9 @@ class _Staged:
         self._network, self._feeds, self._states, self._at = network, feeds, list(feeds), 0
         self._lives, self._stages, example = [live_after(network, cut) for cut in cuts[1:]], list[Stage](), feeds[0]
         for start, stop, live in zip(cuts, cuts[1:], self._lives, strict=False):
-            self._stages.append(Stage(Network(network.nodes[start:stop], network.constants, network.shell), live, example))
+            self._stages.append(
+                Stage(Network(network.nodes[start:stop], network.constants, network.shell), live, example)
+            )
             example = self._stages[-1].run(example)
 
     def __call__(self, change: _Change) -> list[Answer]:

@@ -59,6 +59,8 @@ def sensitivities(builder: Builder, losses: Mapping[Hashable, float]) -> list[Se
         activations: dict[Compute, float] = {"float": 0.0}
         for setting in _settings(builder, index)[1:]:
             loss = losses[index, setting]  # at 4 bits, nearly all of it is the weights'
-            activations[setting.compute] = max(loss - per_error * variants.of(setting).error, loss / 4 * (setting.bits == 8))
+            activations[setting.compute] = max(
+                loss - per_error * variants.of(setting).error, loss / 4 * (setting.bits == 8)
+            )
         found.append(Sensitivity(per_error, activations))
     return found

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import partial
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 

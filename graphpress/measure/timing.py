@@ -44,4 +44,6 @@ class Stopwatches:
     phases: dict[str, Stopwatch]  # of a language model
 
     def phase_ms(self, model: bytes, seconds: float) -> dict[str, dict[str, float]]:
-        return {name: {"original": x.original_ms, "result": x.latency_ms(model, seconds)} for name, x in self.phases.items()}
+        return {
+            name: {"original": x.original_ms, "result": x.latency_ms(model, seconds)} for name, x in self.phases.items()
+        }

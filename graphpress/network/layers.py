@@ -80,7 +80,9 @@ def find_layers(network: Network, min_weights: int = MIN_WEIGHTS) -> tuple[list[
         elif reason := _reason_to_skip(name, weight, uses, readers[name], min_weights):
             skipped.append(Skipped(name, weight.nbytes, reason))
         else:
-            layers.append(_tied(network, name, positions, readers) or _describe(network, name, positions, uses, readers))
+            layers.append(
+                _tied(network, name, positions, readers) or _describe(network, name, positions, uses, readers)
+            )
     layers.sort(key=lambda layer: layer.positions[0])
     vector_bytes -= sum(network.constants[name].nbytes for name in {item.bias.name for item in layers if item.bias})
     if vector_bytes > 0:
@@ -117,7 +119,12 @@ def _tied(network: Network, name: str, positions: tuple[int, ...], readers: dict
     if len(positions) != 2 or not is_op(first, "Transpose") or first.attribute or not is_op(last, "MatMul"):
         return None
     gather, *others = readers[first.output[0]]
-    if others or gather < 0 or not is_op(network.nodes[gather], "Gather") or attribute(network.nodes[gather], "axis", 0):
+    if (
+        others
+        or gather < 0
+        or not is_op(network.nodes[gather], "Gather")
+        or attribute(network.nodes[gather], "axis", 0)
+    ):
         return None
     layer = _describe(network, name, positions[1:], [last], readers)
     return replace(layer, lookup=(positions[0], gather)) if layer.kind == "dense" else None

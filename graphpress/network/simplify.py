@@ -146,7 +146,11 @@ def _fold_constant_moves(network: Network) -> None:
 def _tie_tables(network: Network) -> None:
     """A table whose transpose scores the outputs is stored once, as that layer's weight, and looked up through it."""
     constants, readers, names = network.constants, network.readers(), Names(network.names())
-    moved = {n.output[0]: n.input[0] for n in network.nodes if is_op(n, "Transpose") and attribute(n, "perm") in (None, [1, 0])}
+    moved = {
+        n.output[0]: n.input[0]
+        for n in network.nodes
+        if is_op(n, "Transpose") and attribute(n, "perm") in (None, [1, 0])
+    }
     products = [node for node in network.nodes if is_op(node, "MatMul") and len(readers[node.input[1]]) == 1]
     for lookup in [node for node in network.nodes if is_op(node, "Gather") and not attribute(node, "axis", 0)]:
         if (table := constants.get(name := lookup.input[0])) is None or table.ndim != 2 or table.size <= SMALL:

@@ -11,9 +11,9 @@ from typing import Any
 
 from graphpress.deploy.sizes import encoded_bytes
 from graphpress.graph.graph import MEMORY, Costs
-from graphpress.measure.runtime import resident_bytes
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.macs import count_macs
+from graphpress.measure.runtime import resident_bytes
 from graphpress.metrics.quality import Quality
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.profile_precision import Findings

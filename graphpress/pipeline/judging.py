@@ -46,7 +46,11 @@ def appoint_judge(
 
     judge = Judge(chosen(splits), custom)
     quality = judge.quality(answers, answers, splits.validation.samples.truth)
-    if not custom and not isinstance(judge.metric, Language) and _labels_mislead(judge.metric, quality, answers[0], splits, progress):
+    if (
+        not custom
+        and not isinstance(judge.metric, Language)
+        and _labels_mislead(judge.metric, quality, answers[0], splits, progress)
+    ):
         splits = replace(
             splits, validation=splits.validation.unlabelled(), test=splits.test and splits.test.unlabelled()
         )

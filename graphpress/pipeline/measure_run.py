@@ -15,14 +15,14 @@ from graphpress.errors import InputError
 from graphpress.graph.budgets import FLAGS, NAMES, cost_text, resolve, with_noise
 from graphpress.graph.graph import MEMORY, Costs
 from graphpress.measure.macs import count_macs
-from graphpress.measure.runtime import Runtime, Session, resident_bytes, as_bad_input, find_provider
+from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, resident_bytes
 from graphpress.measure.serving import make_serving
 from graphpress.metrics.quality import DEAD, Quality
 from graphpress.network.onnx_file import read_onnx
 from graphpress.pipeline.judging import answer_bytes, appoint_judge
 from graphpress.pipeline.plan_file import deployment_document
 from graphpress.pipeline.request import Request
-from graphpress.pipeline.splits import MAX_JUDGED, Splits, made_up_splits, read_given, make_stopwatches
+from graphpress.pipeline.splits import MAX_JUDGED, Splits, made_up_splits, make_stopwatches, read_given
 from graphpress.sources.onnx_source import onnx_source, with_neighbours
 from graphpress.sources.source import Source
 from graphpress.util import provenance
@@ -62,7 +62,9 @@ def measure_files(request: Request, other: Path) -> dict[str, Any]:
     costs: Costs = {"bytes": size, "latency_ms": latency_ms, "macs": count_macs(models[1], feed)}
     if MEMORY in request.budgets:
         original[MEMORY], costs[MEMORY] = map(resident_bytes, models)
-    quality = _quality(request.metric or source.task, sessions, splits.served(serving), progress) if request.data else None
+    quality = (
+        _quality(request.metric or source.task, sessions, splits.served(serving), progress) if request.data else None
+    )
     if latency_ms > stopwatch.original_ms:
         progress.warn(f"{other} is {latency_ms / stopwatch.original_ms - 1:.1%} slower than {request.input}.")
     budgets = resolve(request.budgets, original)

@@ -9,11 +9,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from graphpress.deploy.options import Deployment
-from graphpress.techniques.targets import objection
+from graphpress.errors import InputError
 from graphpress.graph.graph import MEMORY
 from graphpress.network.decoder import cache_inputs
-from graphpress.techniques.variants import groupings_of
-from graphpress.errors import InputError
 from graphpress.network.widths import Width
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.request import Pin, Request
@@ -25,6 +23,8 @@ from graphpress.techniques.moments import MAX_INPUTS
 from graphpress.techniques.perforation import Perforation
 from graphpress.techniques.restructure import site_of
 from graphpress.techniques.settings import SUFFIXES, Compute, Setting, computes_of
+from graphpress.techniques.targets import objection
+from graphpress.techniques.variants import groupings_of
 
 APPROXIMATION = re.compile(r"rank(\d{1,6})|(rows|cols|sample)(\d)\.(\d)")
 PRECISION = re.compile(r"fp(32|16)|w([2-8])(?:g([1-9]\d{0,3}))?(a8|d8|n8)?")
@@ -104,7 +104,9 @@ def make_offers(request: Request, work: Workload) -> Offers:
     timed = "latency_ms" in (request.budgets or request.minimize)
     techniques = request.techniques or frozenset({"precision"})
     # Without data, nothing says what rounding the activations loses, so that is done only for a latency budget.
-    blind: tuple[Compute, ...] = ("float", "dynamic", "nbits") if request.budgets.keys() & {"latency_ms", MEMORY} else ("float",)
+    blind: tuple[Compute, ...] = (
+        ("float", "dynamic", "nbits") if request.budgets.keys() & {"latency_ms", MEMORY} else ("float",)
+    )
     computes = tuple(SUFFIXES) if work.has_data else blind
     grouped = request.deployment.ort_operators or bool(cache_inputs(work.feed))
     grouped = grouped or any(pin.precision and pin.precision.group for pin in layers.values())

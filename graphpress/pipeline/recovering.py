@@ -19,8 +19,8 @@ from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
 from graphpress.pipeline.workload import Workload
 from graphpress.recovery.distilling import Lessons, Parameter, distil
 from graphpress.techniques.restructure import Restructuring
-from graphpress.techniques.variants import Variants, formats_of, make_variants
 from graphpress.techniques.settings import Setting
+from graphpress.techniques.variants import Variants, formats_of, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
@@ -127,7 +127,9 @@ def _rounded(fitted: Fitted, rounded: dict[int, Setting], fitting: Samples) -> F
         layer, setting = done.layers[part], rounded[done.origins[part]]
         grid = statistics.grids.get(done.network.nodes[layer.positions[0]].input[0])
         bias = constants[layer.bias.name] if layer.bias else None
-        made = make_variants(layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, *formats_of(setting))
+        made = make_variants(
+            layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, *formats_of(setting)
+        )
         variants[layer.weight], constants[layer.weight] = made, made.restored(setting, layer.axis)
         if layer.bias and (corrected := made.of(setting).bias) is not None:
             constants[layer.bias.name] = corrected

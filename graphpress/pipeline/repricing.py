@@ -37,7 +37,9 @@ def _repriced(profile: Profile, cost: str, prices: Prices, source: str = "") -> 
         factor = after / before if before else 0.0
         amount = old.costs[source] * factor if setting.approximation else after
         scaling = {side: part | {cost: short(part.get(source, 0) * factor)} for side, part in old.scaling.items()}
-        return replace(old, costs=old.costs | {cost: round(amount, 7 if cost == "latency_ms" else None)}, scaling=scaling)
+        return replace(
+            old, costs=old.costs | {cost: round(amount, 7 if cost == "latency_ms" else None)}, scaling=scaling
+        )
 
     nodes = list(profile.graph.nodes)
     for index, node in enumerate(nodes[: len(profile.builder.layers)]):
@@ -83,7 +85,10 @@ def resized(profile: Profile, storage: Storage) -> Profile:
 def with_memory(profile: Profile, original_bytes: int) -> Profile:
     """Weights are floats or int8 once they are loaded, however they are stored; only MatMulNBits keeps them narrow."""
     builder, nodes = profile.builder, profile.graph.nodes
-    stored = [{x.choice: o.costs["bytes"] for x, o in zip(*pair, strict=True)} for pair in zip(profile.meanings, (n.options for n in nodes), strict=True)]
+    stored = [
+        {x.choice: o.costs["bytes"] for x, o in zip(*pair, strict=True)}
+        for pair in zip(profile.meanings, (n.options for n in nodes), strict=True)
+    ]
 
     def prices(index: int, setting: Setting) -> tuple[float, float]:
         layer = builder.layers[index]
@@ -92,7 +97,9 @@ def with_memory(profile: Profile, original_bytes: int) -> Profile:
         each = setting.bits / 8 if setting.compute == "nbits" else 1 if narrow else weight.itemsize
         each += bool(layer.lookup) * (1 if rounded else weight.itemsize)
         scales = builder.variants[index].of(setting).shares.size if narrow else 0
-        return stored[index].get(setting, 0), each * weight.size + 4 * (scales + bool(layer.bias) * weight.shape[layer.axis])
+        return stored[index].get(setting, 0), each * weight.size + 4 * (
+            scales + bool(layer.bias) * weight.shape[layer.axis]
+        )
 
     graph = _repriced(profile, MEMORY, prices, "bytes")
     fixed, original = graph.fixed | {MEMORY: graph.fixed["bytes"]}, graph.original | {MEMORY: original_bytes}

@@ -83,8 +83,12 @@ class Request:
         return [flag_of(name) for name in names if getattr(self, name) != getattr(Request, name)]
 
     def check_workers(self, has_model: bool) -> None:
-        if (flags := self._changed("workers", "ray")) and not (has_model or self.search.seeds or "es" in self.search.methods):
-            raise InputError(f"{flags[0]} shares out a model's measurements, --seeds or es, and this run has none. Drop it.")
+        if (flags := self._changed("workers", "ray")) and not (
+            has_model or self.search.seeds or "es" in self.search.methods
+        ):
+            raise InputError(
+                f"{flags[0]} shares out a model's measurements, --seeds or es, and this run has none. Drop it."
+            )
 
     def flags_that_need_data(self) -> list[str]:
         flags = self._changed(

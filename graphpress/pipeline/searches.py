@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from dataclasses import asdict, replace
-from typing import Any
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +26,13 @@ from graphpress.search.driver import Found, Listener, Recorder, run_search
 from graphpress.search.methods import SearchConfig, find_method
 from graphpress.search.rewards import load_reward
 from graphpress.util.arrays import Array
+from graphpress.util.clock import Clock
 from graphpress.util.csv_text import csv_text
 from graphpress.util.device import CPU, on_device
 from graphpress.util.plugins import is_plugin, plugin_error
 from graphpress.util.progress import Progress, counted
-from graphpress.util.clock import Clock
-from graphpress.workers.executor import open_executor
 from graphpress.util.run_folder import EPISODES, EVENTS, RunFolder
+from graphpress.workers.executor import open_executor
 
 EPISODES_FORMAT_VERSION = 1
 Run = tuple[str, str, int]  # graph, method and seed
@@ -110,7 +110,9 @@ class Searches:
             self._progress.warn(remark)
         return searcher, found
 
-    def search_each(self, envs: Mapping[str, Environment], runs: Sequence[Run], config: SearchConfig) -> Iterator[Found]:
+    def search_each(
+        self, envs: Mapping[str, Environment], runs: Sequence[Run], config: SearchConfig
+    ) -> Iterator[Found]:
         """Searches that know nothing of each other, so each may have a worker to itself."""
         job = partial(_runner, envs, config, self._request.log_interval)
         with self._progress.stage("search", len(runs), "searches") as bar:
@@ -165,7 +167,12 @@ class Searches:
 
 
 def _search(
-    method: str, env: Environment, config: SearchConfig, listener: Listener, recorder: Recorder | None, clock: Clock | None
+    method: str,
+    env: Environment,
+    config: SearchConfig,
+    listener: Listener,
+    recorder: Recorder | None,
+    clock: Clock | None,
 ) -> tuple[Searcher, Found]:
     try:
         searcher = find_method(method)(env, config)

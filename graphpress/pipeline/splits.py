@@ -10,13 +10,13 @@ from graphpress.data.options import Given, flag_of
 from graphpress.data.reading import read_samples, splits_in
 from graphpress.data.samples import Samples
 from graphpress.data.stand_ins import stand_ins
+from graphpress.deploy.options import PHASES
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
 from graphpress.measure.runtime import Runtime, Session, as_bad_input
 from graphpress.measure.serving import Serving
 from graphpress.measure.timing import Stopwatch, Stopwatches
 from graphpress.network.decoder import cache_inputs, next_step
-from graphpress.deploy.options import PHASES
 from graphpress.pipeline.request import Request
 from graphpress.sources.source import Source
 from graphpress.util.progress import Progress, counted
@@ -106,7 +106,9 @@ def made_up_splits(request: Request, source: Source, session: Session) -> Splits
     )
 
 
-def make_stopwatches(session: Session, split: Split, serving: Serving, runtime: Runtime, timed: str | None) -> Stopwatches:
+def make_stopwatches(
+    session: Session, split: Split, serving: Serving, runtime: Runtime, timed: str | None
+) -> Stopwatches:
     asked = as_bad_input("The model fails at the batch size or shape that was asked for", "Change that flag.")
     with split.blamed() if serving == Serving() else asked:
         whole = Stopwatch(session, feed := serving.timed_feed(split.samples), runtime)

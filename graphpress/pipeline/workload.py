@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-import itertools
 
 import numpy as np
 
@@ -20,9 +20,7 @@ from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
 from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session, resident_bytes
 from graphpress.measure.serving import Serving, answerer, groups_of, make_serving
-from graphpress.workers.executor import IN_PROCESS, Executor
 from graphpress.measure.timing import Stopwatch, Stopwatches
-from graphpress.util.arrays import Feed
 from graphpress.metrics.choosing import choose_metric
 from graphpress.metrics.metric import Metric
 from graphpress.network.facts import Facts
@@ -33,13 +31,15 @@ from graphpress.network.simplify import simplify
 from graphpress.network.widths import Coupling, find_widths
 from graphpress.pipeline.judging import Judge, answer_bytes, appoint_judge
 from graphpress.pipeline.request import Request
-from graphpress.pipeline.splits import Split, Splits, made_up_splits, read_splits, make_stopwatches
+from graphpress.pipeline.splits import Split, Splits, made_up_splits, make_stopwatches, read_splits
 from graphpress.sources.hub_files import hub_files
 from graphpress.sources.opening import open_source
 from graphpress.sources.source import Source
 from graphpress.store.memo import Memo
+from graphpress.util.arrays import Feed
 from graphpress.util.parallel import cores
 from graphpress.util.progress import Progress, counted
+from graphpress.workers.executor import IN_PROCESS, Executor
 
 VALIDATION_TIME = 0.07  # share of the time limit for the original's answers; every measured plan takes about as long
 TASK_FEEDS = 16  # per core

@@ -38,8 +38,12 @@ def decoder_source(model: Any) -> Source:
     with evaluating(model) as ready, torch.no_grad(), silenced():
         cache = _cache_of(ready(torch.zeros(1, 2, dtype=torch.int64), use_cache=True), "past_key_values")
     inputs = [Input(name, np.dtype(np.int64), ("batch", axis)) for name, axis in TOKEN_INPUTS.items()]
-    inputs += [Input(name, np.dtype("f"), ("batch", x.shape[1], "past_length", x.shape[3])) for name, x in cache.items()]
-    free = {item.name: {n: size for n, size in enumerate(item.dims or ()) if n and isinstance(size, str)} for item in inputs}
+    inputs += [
+        Input(name, np.dtype("f"), ("batch", x.shape[1], "past_length", x.shape[3])) for name, x in cache.items()
+    ]
+    free = {
+        item.name: {n: size for n, size in enumerate(item.dims or ()) if n and isinstance(size, str)} for item in inputs
+    }
 
     def export(samples: Samples) -> OnnxFile:
         with evaluating(model) as ready:

@@ -165,7 +165,9 @@ def _outputs(model: Any, tensors: dict[str, Tensor], pooling: Pooling | None) ->
 def _with_config(source: Source, config: Any, folder: Path | None, trusted: bool) -> Source:
     labels = getattr(config, "id2label", None) or {}
     classes = tuple(str(labels[key]) for key in sorted(labels))
-    classes = () if (source.task or "").startswith(("embeddings", "language")) else classes  # every config has two by default
+    classes = (
+        () if (source.task or "").startswith(("embeddings", "language")) else classes
+    )  # every config has two by default
     if source.inputs[0].dtype is not None and source.inputs[0].dtype.kind != "f":
         positions = getattr(config, "max_position_embeddings", None)
         own = Preprocessing(lambda: _tokenizer(folder, trusted), classes=classes, max_length=positions)

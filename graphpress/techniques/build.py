@@ -75,7 +75,9 @@ class _Rewrite:
         layers = builder.layers
         self.changed = {layers[index].weight: index for index in settings}
         self.biases = {bias.position: index for index in settings if (bias := layers[index].bias)}
-        self.lookups = {p: index for index, setting in settings.items() if setting.bits <= 8 for p in layers[index].lookup}
+        self.lookups = {
+            p: index for index, setting in settings.items() if setting.bits <= 8 for p in layers[index].lookup
+        }
         static = [index for index, setting in settings.items() if setting.compute == "static"]
         self.int8 = {position for index in static for position in builder.flow.regions.get(index, ())}
         self.restored: set[str] = set()

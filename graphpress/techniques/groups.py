@@ -33,7 +33,9 @@ def round_in_groups(weight: Tensor, factors: Factors, bits: int, size: int) -> R
         feedback, levels, errors = factors.feedback[0], torch.empty_like(residual), torch.empty_like(residual)
         for start in range(0, len(residual), BLOCK):
             block = slice(start, start + BLOCK)
-            for column, target in enumerate(product(feedback[block, :start], residual[:start]) + residual[block], start):
+            for column, target in enumerate(
+                product(feedback[block, :start], residual[:start]) + residual[block], start
+            ):
                 target += feedback[column, start:column] @ residual[start:column]
                 levels[column] = (target / scales[column]).round_().clamp_(-half, half - 1)
                 residual[column] -= (rounded := levels[column] * scales[column])

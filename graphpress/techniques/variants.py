@@ -11,12 +11,12 @@ from torch import Tensor
 
 from graphpress.network.layers import Layer
 from graphpress.techniques.grids import Grid
+from graphpress.techniques.groups import round_in_groups
 from graphpress.techniques.levels import ChannelHistograms
 from graphpress.techniques.moments import Moments
 from graphpress.techniques.packing import Packed, blank, pack, unpack
 from graphpress.techniques.rounding import Factors, Rounding, factorise, round_weight
 from graphpress.techniques.settings import BITS, GROUPINGS, Setting
-from graphpress.techniques.groups import round_in_groups
 from graphpress.util.arrays import Array
 
 SMOOTHING_POWERS = (0.25, 0.5, 0.75)

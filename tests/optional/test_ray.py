@@ -41,7 +41,10 @@ def test_a_run_that_loses_a_worker_gives_the_same_plan(address, cnn_files, tmp_p
     with subprocess.Popen(list(map(str, command))) as process:
         while process.poll() is None and not kill_a_busy_worker():
             time.sleep(0.05)
-    shared, alone = json.loads((tmp_path / "ray/result.json").read_text()), run("compare", tmp_path / "alone", *flags)[1]
+    shared, alone = (
+        json.loads((tmp_path / "ray/result.json").read_text()),
+        run("compare", tmp_path / "alone", *flags)[1],
+    )
     assert "A worker was lost, and another did its task." in shared["warnings"]
     assert [layer["setting"] for layer in shared["layers"]] == [layer["setting"] for layer in alone["layers"]]
     assert shared["validation"] == alone["validation"]
