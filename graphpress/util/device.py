@@ -37,3 +37,5 @@ def check_device(name: str) -> None:
             f"--device {name} is not there: torch {torch.__version__} sees {count} GPUs. "
             "Install a CUDA build of torch and check the driver, or drop the flag."
         )
+    # torch loads its CUDA solvers at their first use, and fails if two threads are first.
+    torch.linalg.cholesky_ex(torch.eye(1, device=name))
