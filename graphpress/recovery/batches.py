@@ -12,7 +12,7 @@ from graphpress.util.arrays import Array, Feed
 
 SORTED_TOGETHER = 8  # batches whose samples are sorted by size, so that little padding is needed
 MOST_SHIFT, LEAST_SIDE = 0.125, 16
-MIXED, SWAPPED_TOKENS = 0.5, 0.15
+SWAPPED_TOKENS = 0.15
 
 
 def varied_groups(samples: Samples, size: int, rng: np.random.Generator) -> Iterator[list[Feed]]:
@@ -28,7 +28,7 @@ def varied_groups(samples: Samples, size: int, rng: np.random.Generator) -> Iter
 
 
 def _varied(feed: Feed, other: Feed, rng: np.random.Generator) -> Feed:
-    real, share = real_tokens(feed), rng.uniform(0.5, 1) if rng.random() < MIXED else 1.0
+    real, share = real_tokens(feed), rng.uniform(0.5, 1)
     varied = dict(feed)
     for name, x in feed.items():
         if x.dtype.kind == "f" and "mask" not in name.lower() and np.abs(x).max(initial=0) < 1e4:

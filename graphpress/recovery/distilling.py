@@ -30,7 +30,8 @@ from graphpress.util.parallel import cores, parallel_map
 BATCH, LEAST_PART = 16, 4  # samples per step, and per core
 PART_VALUES = 2**20  # of the inputs of one core's part, which bounds the activations that are kept for its gradient
 WARM_UP = 0.05
-TEMPERATURES = (2.0, 4.0)  # the least and the most by which scores are softened
+FULL_STEPS = 1300  # a shorter run takes smaller steps, or it would not have settled again by its end
+SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 
 
 class Untrainable(Exception):
@@ -100,8 +101,7 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
         if all(torch.stack([x.sum() for x in total]).isfinite().tolist()):
             optimiser.zero_grad()
             torch.autograd.backward(list(now.values()), total)
-            rise = (progress + feeds / wanted) / WARM_UP
-            optimiser.param_groups[0]["lr"] = min(rise, 1) * (1 + math.cos(math.pi * progress)) / 2
+            optimiser.param_groups[0]["lr"] = _pace(done // feeds + 1, progress + feeds / wanted)
             optimiser.step()
         done += feeds
         lessons.tick(feeds / len(lessons.samples))
@@ -110,6 +110,12 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
     with torch.no_grad():
         found = values() | {name: 1 + steps[name] * changes[name] for name, p in parameters.items() if p.gain}
         return {name: x.numpy(force=True) for name, x in found.items()}
+
+
+def _pace(step: int, progress: float) -> float:
+    """The share of the largest step. `progress` is the share of the run that is done after this one."""
+    length = min(math.sqrt(step / progress / FULL_STEPS), 1)
+    return length * min(progress / WARM_UP, 1) * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
 
 def _part_size(network: Network, student: Student, values: dict[str, Tensor], lessons: Lessons) -> int:
@@ -154,7 +160,7 @@ def _loss(wanted: Tensor, found: Tensor, number: int, lessons: Lessons) -> Tenso
         if isinstance(metric, Binary):
             x = torch.stack([1 - x if metric.probabilities[number] else torch.zeros_like(x), x], -1)
         logits = x.clamp_min(1e-12).log() if metric.probabilities[number] else x
-        return (logits / float(np.clip(lessons.temperature, *TEMPERATURES))).log_softmax(-1)
+        return (logits / (SOFTENING * lessons.temperature)).log_softmax(-1)
 
     p, q = log_shares(wanted), log_shares(found)
     return (p.exp() * (p - q)).sum(-1).mean()
