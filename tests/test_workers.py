@@ -83,7 +83,8 @@ def test_workers_give_the_same_comparison(tmp_path):
     ]
     rows = []
     for more in ([], ["--workers", 2]):
-        assert run("compare", out := tmp_path / str(len(more)), *flags, *more, "--quiet")[0] == 0
+        out = tmp_path / str(len(more))
+        assert run("compare", out, *flags, *more, "--quiet")[0] == 0
         rows.append([row | {"seconds": 0} for row in csv.DictReader((out / "comparison.csv").read_text().splitlines())])
     assert rows[0] == rows[1]
     assert run("train", tmp_path / "idle", "--input", tmp_path / "g.json", "--workers", 2)[0] == 2

@@ -46,8 +46,9 @@ class Language(Tokens):
                 entropy = -float(np.einsum("ij,ij", shares, p.clip(-100))) / len(p)
                 return bounded(_divergence(p, q)), p.argmax(1) == q.argmax(1), *surprises, shares.mean(0), entropy
 
-        losses, same, before, after, means, entropies = zip(*parallel_map(figures, range(len(originals))), strict=True)
-        loss, mean, before, after = mean_of(np.array(losses)), np.mean(means, 0), *map(np.concatenate, (before, after))
+        losses, same, old, new, means, entropies = zip(*parallel_map(figures, range(len(originals))), strict=True)
+        loss, mean = mean_of(np.array(losses)), np.mean(means, 0)
+        before, after = np.concatenate(old), np.concatenate(new)
         constant_loss = -float(mean @ np.log(mean + 1e-30)) - float(np.mean(entropies))
         # Without the true tokens, the KL divergence is the rise on text that the original itself would write.
         rise = mean_of(after - before) if len(before) else loss

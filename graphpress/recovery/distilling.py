@@ -18,6 +18,7 @@ from graphpress.errors import InputError, first_line
 from graphpress.measure.runtime import Session, as_bad_input, open_session
 from graphpress.measure.serving import Serving
 from graphpress.metrics.classes import Binary, Classes
+from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Metric
 from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
@@ -156,11 +157,13 @@ def _loss(wanted: Tensor, found: Tensor, number: int, lessons: Lessons) -> Tenso
         scale = wanted.square().mean((0, 1) if wanted.ndim == 3 else None)  # boxes must not drown out scores
         return ((found - wanted).square() / (scale + 1e-3 * scale.mean() + 1e-20)).mean()
 
+    temperature = 1.0 if isinstance(metric, Language) else SOFTENING * lessons.temperature  # most words never come up
+
     def log_shares(x: Tensor) -> Tensor:
         if isinstance(metric, Binary):
             x = torch.stack([1 - x if metric.probabilities[number] else torch.zeros_like(x), x], -1)
         logits = x.clamp_min(1e-12).log() if metric.probabilities[number] else x
-        return (logits / (SOFTENING * lessons.temperature)).log_softmax(-1)
+        return (logits / temperature).log_softmax(-1)
 
     p, q = log_shares(wanted), log_shares(found)
     return (p.exp() * (p - q)).sum(-1).mean()

@@ -89,7 +89,7 @@ def _write_nbits_product(writer: Writer, x: str, variant: Variant, setting: Sett
     scales = _scales(writer, replace(variant, shares=variant.shares.T))
     sizes = {"K": inputs, "N": channels, "bits": NBITS, "block_size": setting.group, "accuracy_level": 4}
     weight = writer.constant(codes[..., 0] | codes[..., 1] << NBITS)
-    return writer.op("MatMulNBits", x, weight, scales, domain=ORT_DOMAIN, **sizes)
+    return writer.op("MatMulNBits", x, weight, scales, output="", domain=ORT_DOMAIN, **sizes)
 
 
 def write_int8_dense(writer: Writer, node: onnx.NodeProto, variants: Variants, setting: Setting) -> None:

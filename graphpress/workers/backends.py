@@ -17,6 +17,7 @@ from graphpress.util.parallel import cores
 from graphpress.workers.hand import Hand
 
 ANSWER_S = 1.0
+KEEP_WORKER = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a loaded model for a leak, and start afresh
 
 
 @cache
@@ -32,7 +33,7 @@ class ProcessWorker:
     """loky starts a fresh interpreter on every platform, and does not run the user's main script again."""
 
     def __init__(self, among: int) -> None:
-        self._cores, self._process = max(1, cores() // among), loky.ProcessPoolExecutor(1)
+        self._cores, self._process = max(1, cores() // among), loky.ProcessPoolExecutor(1, env=KEEP_WORKER)
         self._pid = self._process.submit(os.getpid)
 
     def submit(self, job: bytes | None, item: bytes) -> Future[bytes]:

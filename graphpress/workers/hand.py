@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from graphpress.errors import GraphpressError, first_line
+from graphpress.util.dgl_import import load_dgl
 from graphpress.util.parallel import limit_cores, single_threaded_torch
 from graphpress.util.plugins import MODULE_PREFIX
 
@@ -25,15 +26,19 @@ def packed(value: object) -> bytes:
 class Hand:
     def __init__(self, cores: int) -> None:
         self._function: Callable[[Any], Any] | None = None
+        self._make: Any = None
         limit_cores(cores)
 
     def work(self, job: bytes | None, item: bytes) -> bytes:
         """Without a job, the last one goes on. Returns a result and an error, one of which is None."""
         try:
-            make, self._function = (cloudpickle.loads(job), None) if job else (None, self._function)
+            if job and b"dgl." in job:  # unpickling would import it without the care that it needs
+                load_dgl()
+            if job:
+                self._make, self._function = cloudpickle.loads(job), None
             with single_threaded_torch() if "torch" in sys.modules else nullcontext():
-                self._function = self._function or make()  # type: ignore[misc]
-                return packed((self._function(cloudpickle.loads(item)), None))
+                function = self._function = self._function or self._make()
+                return packed((function(cloudpickle.loads(item)), None))
         except GraphpressError as error:
             return packed((None, error))
         except Exception as error:  # not every library's errors can be sent
