@@ -17,12 +17,13 @@ from graphpress.util.clock import Clock
 from graphpress.util.whole_file import whole_file
 
 REPEATED = ("keep", "set")  # flags that are given once for each value
+SIZES = ("resize", "crop", "letterbox", "shape")
 NOT_HERE = ("input", "resume", "help", "seeds", "quiet")
 
 
 @dataclass(frozen=True)
 class Result:
-    """A compressed model with its measured figures. Those of quality are None where there was no data."""
+    """A compressed model with its measured figures. Latency is predicted if a `latency_table` was given."""
 
     model: bytes = field(repr=False)  # an ONNX file, as onnxruntime.InferenceSession takes it
     size_bytes: int
@@ -31,7 +32,7 @@ class Result:
     original_size_bytes: int
     original_latency_ms: float
     original_macs: int
-    drop: float | None
+    drop: float | None  # None, as are the next two, where there was no data
     drop_name: str | None  # such as "accuracy points"
     split: str | None  # "test" or "validation": where the drop was measured
     warnings: tuple[str, ...]
@@ -91,7 +92,7 @@ def _words(flags: dict[str, Any]) -> list[str]:
     words = []
     for name, value in flags.items():
         value = [f"{key}={x}" for key, x in value.items()] if isinstance(value, dict) else value
-        if isinstance(value, list | tuple) and name in ("resize", "crop", "letterbox"):
+        if isinstance(value, list | tuple) and name in SIZES and all(isinstance(x, int) for x in value):
             words.append(f"{flag_of(name)}={'x'.join(map(str, value))}")
         elif isinstance(value, list | tuple | set | frozenset):
             words += [f"--{name}={x}" for x in value] if name in REPEATED else [flag_of(name), *map(str, value)]

@@ -96,11 +96,15 @@ def test_a_table_also_prices_pruned_layers(cnn_files, table, tmp_path):
         ({"layers": {"stem": {"float": 1}}}, "another architecture: layer 'inner'"),
         ({"original_ms": "9"}, "without quotes"),
         ({"format_version": 2}, "newer graphpress"),
+        ({"input_shapes": {"image": [4, 8, 6, 6]}}, "was timed with 'image' at 4x8x6x6"),
         ({"probes": []}, "Run time_probes.py"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(cnn_files, table, tmp_path, capsys, change, cause):
-    assert compress(cnn_files, tmp_path / "out", "--latency-table", saved(table | change, tmp_path))[0] == 2
+    assert (
+        compress(cnn_files, tmp_path / "out", "--batch-size", 1, "--latency-table", saved(table | change, tmp_path))[0]
+        == 2
+    )
     assert cause in capsys.readouterr().err
 
 
@@ -132,6 +136,10 @@ def test_a_download_budget_holds_on_the_compressed_bytes(cnn_files, tmp_path, en
     assert result["original"]["bytes"] == len(squeeze(cnn_files[0].read_bytes()))
     compress(cnn_files, tmp_path / "again", "--epochs", 2000, "--plan", tmp_path / "out/plan.json")
     assert (tmp_path / "again/model.onnx").read_bytes() == model
+    as_file = compress(
+        cnn_files, tmp_path / "file", "--epochs", 2000, "--plan", tmp_path / "out/plan.json", "--size-as", "file"
+    )
+    assert (as_file[0], as_file[1]["deployment"]) == (3, {})
 
 
 def test_storage_is_chosen_per_layer(cnn_files, tmp_path):
@@ -194,6 +202,7 @@ def test_answers_from_padded_batches_are_shaped_as_if_run_alone(serving):
         ({"shape": ("8x9x9",)}, "fixes axis 2 of 'image' at 6"),
         ({"shape": ("picture=8x6x6",)}, "fits no input"),
         ({"shape": ("4x8x6x6",), "batch_size": 2}, "Make them agree"),
+        ({"shape": ("8x6x6", "8x6x6")}, "twice"),
         ({"shape": ("9999x8x6x6",)}, "Give a smaller one"),
     ],
 )
@@ -201,6 +210,16 @@ def test_a_shape_that_the_model_cannot_take_is_refused(asked, cause):
     net = residual_cnn()
     with pytest.raises(InputError, match=cause):
         make_serving(Deployment(**asked), inputs_of(net.model), net.feeds[0])
+
+
+def test_a_shape_does_not_become_the_batch_of_an_input_with_fewer_axes():
+    sample = {"pixels": np.zeros((1, 3, 8, 8)), "pixel_mask": np.ones((1, 8, 8))}
+    assert make_serving(Deployment(shape=("3x16x16",)), [], sample) == Serving(1, 0, {"pixels": (3, 16, 16)})
+
+
+def test_a_table_needs_no_times_for_kernels_that_are_not_allowed(cnn_files, table, tmp_path):
+    flags = ["--max-size", 0.3, "--set", "head=w4g32", "--latency-table", saved(table, tmp_path)]
+    assert compress(cnn_files, tmp_path / "out", *flags)[0] == 0
 
 
 def test_an_unknown_provider_is_refused_with_those_that_exist(cnn_files, tmp_path, capsys):

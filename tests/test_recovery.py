@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -120,6 +122,16 @@ def test_a_fine_tuning_that_does_harm_is_thrown_away(text_files, tmp_path, monke
     result = compress(text_files, tmp_path / "tuned", *flags, "--finetune-epochs", 1)[1]
     assert not result["finetuning"]["kept"]
     assert (tmp_path / "tuned/model.onnx").read_bytes() == (tmp_path / "plain/model.onnx").read_bytes()
+
+
+def test_the_front_gives_the_figures_of_its_own_files(cnn_files, tmp_path):
+    flags = ["--max-size", 0.13, "--techniques", "precision", "--finetune-epochs", 6, "--pareto", 4]
+    result = compress(cnn_files, tmp_path, *flags)[1]
+    assert result["finetuning"]["kept"]
+    for item in result["front"]:
+        tuned = (tmp_path / item["file"]).read_bytes() == (tmp_path / "model.onnx").read_bytes()
+        assert tuned == (item["measured"]["loss"] == result["finetuning"]["loss_after"])
+        assert tuned == bool(json.loads((tmp_path / item["file"]).with_suffix(".json").read_text())["finetune_epochs"])
 
 
 def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):

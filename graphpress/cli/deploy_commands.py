@@ -32,7 +32,7 @@ def measure(words: list[str], prog: str) -> tuple[str, str | None]:
     add = parser.add_argument
     add("first", type=Path, help="the original, to which fractions refer")
     add("second", type=Path, help="the file to judge")
-    add("--data", type=Path, metavar="SAMPLES", help=f"all are scored: {task_flags.SAMPLE_FORMATS}")
+    add("--data", type=Path, metavar="SAMPLES", help=f"to score on: {task_flags.SAMPLE_FORMATS}")
     task_flags.add_metric_flag(add)
     add("--json", action="store_true", help="print the figures as JSON")
     task_flags.add_budget_flags(parser.add_argument_group("budgets").add_argument)

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
+
+from onnx import NodeProto
 
 from graphpress.measure.attribution import Tagged
 from graphpress.measure.runtime import Kernel, trace_kernels
+from graphpress.network.network import walk
 from graphpress.util.arrays import Feed
 
 if TYPE_CHECKING:
     from graphpress.techniques.build import Draft
 
-UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "Attention", "MultiHeadAttention")
+UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
+
+
+def uncounted_ops(nodes: Iterable[NodeProto]) -> str:
+    ops = {node.op_type for node in walk(nodes)}
+    return ", ".join(sorted(op for op in ops if op in UNCOUNTED_OPS or op.endswith("Attention")))
 
 
 def count_macs(model: bytes, feed: Feed) -> int:

@@ -113,11 +113,16 @@ def make_serving(deployment: Deployment, inputs: Sequence[Input], sample: Feed) 
     sequences = [name for name, x in sample.items() if real is not None and x.size and x.shape[:2] == real.shape]
     for text in deployment.shape:
         wanted, sizes = parse_shape(text)
-        names = [name for name, x in sample.items() if wanted in (None, name) and x.ndim - len(sizes) in (0, 1)]
+        names = [
+            name for name, x in sample.items() if wanted in (None, name) and x.size and x.ndim - len(sizes) in (0, 1)
+        ]
         if not names:
             known = ", ".join(f"{name}={'x'.join(map(str, x.shape))}" for name, x in sample.items())
             raise InputError(f"--shape {text} fits no input. A sample has {known}; the first size may be left out.")
-        for name in names:
+        rank = max(sample[name].ndim for name in names)  # a mask or a count beside them has no batch in these sizes
+        for name in (name for name in names if sample[name].ndim == rank):
+            if name in shapes:
+                raise InputError(f"--shape gives {name!r} twice. Join the sizes of one shape with x, as in 8x128.")
             batches |= set(sizes[: len(sizes) - sample[name].ndim + 1])
             shapes[name] = sizes[len(sizes) - sample[name].ndim + 1 :]
     lengths = {shapes[name][0] for name in sequences if name in shapes}

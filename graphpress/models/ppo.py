@@ -24,7 +24,6 @@ GAE_LAMBDA = 0.95
 MAX_GRADIENT_NORM = 1.0
 NEGLIGIBLE = 1e-2  # the mean probability of the options that an update leaves out
 FEWEST_OPTIONS = 4  # that an update keeps, so that a policy which has become certain can still change
-SCOUTS, SCOUTS_SPREAD = 0.15, 0.3  # their share of a batch, and the deviation of the logarithm of their prices
 HOT_STEPS = 1.0  # per episode, on average
 MOST_HEAT = 1e5  # far below -MASKED
 WORST_REWARD = 5.0  # in typical losses; one disastrous step must not drown the differences between good ones
@@ -108,8 +107,7 @@ def starting_policy(env: Environment, seed: int, config: PPOConfig) -> Policy:
 
 
 class PPO:
-    """The first episode of each batch is greedy. Under budgets some scouts follow, which are greedy at slightly other
-    prices, since a better plan may differ in many nodes at once. All these are scored, but not learned from.
+    """The first episode of each batch is greedy: it is scored like the others, but not learned from.
 
     About one step per episode is sampled at a high temperature. A policy that is sharp enough for a good
     plan over many nodes would otherwise never try an option that the observations misjudge.
@@ -130,20 +128,16 @@ class PPO:
         shape = len(self.env.order), min(most, self.config.update_timestep)
         hot = self._rng.random(shape) < min(HOT_STEPS / shape[0], 0.2)
         ranks = torch.from_numpy(hot * self._rng.geometric(0.6, shape))[..., None]
-        self._greedy = 1 + int(SCOUTS * shape[1]) * self.env.spending_pays
-        moods = np.ones((shape[1], 1, self.policy.architecture.costs), np.float32)
-        moods[1 : self._greedy] = self._rng.lognormal(0, SCOUTS_SPREAD, moods[1 : self._greedy].shape)
         episodes = self.env.reset(shape[1])
         encoded = self.policy.encode(self._graph)
         steps, chances, heat, outcomes = [], [], [], []
         for node, rank in zip(self.env.order, ranks, strict=True):
-            seen = as_steps(episodes.observe())
-            steps.append(seen._replace(costs=seen.costs * torch.from_numpy(moods)))
+            steps.append(as_steps(episodes.observe()))
             log_probabilities, values = self.policy(encoded[node], steps[-1])
             heat.append(temperatures(log_probabilities, steps[-1].mask, rank))
             log_probabilities = (log_probabilities / heat[-1]).log_softmax(1)
             noise = self._rng.gumbel(size=log_probabilities.shape)  # the largest noisy logit is a sample
-            noise[: self._greedy] = 0
+            noise[0] = 0
             actions = (log_probabilities.numpy() + noise).argmax(1)
             chances.append(log_probabilities)
             outcomes.append((actions, values.numpy(), episodes.step(actions).astype(np.float32)))
@@ -153,7 +147,7 @@ class PPO:
 
     def tell(self, scores: Scores) -> dict[str, float]:
         rollout = self._rollout
-        learned = self._greedy + torch.from_numpy(np.flatnonzero(np.isfinite(scores.reward[self._greedy :])))
+        learned = 1 + torch.from_numpy(np.flatnonzero(np.isfinite(scores.reward[1:])))
         if not len(learned):
             return {}
         rewards = rollout.rewards[:, learned]

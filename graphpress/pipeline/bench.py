@@ -132,8 +132,7 @@ class Bench:
         """All are measured, but for the latency on another device."""
         work, macs = self.work, count_macs(model, self.work.feed)
         if model == work.original:
-            size = len(model) if work.deployment.size_as == "file" else work.size_bytes
-            return self.profile.graph.original | {"bytes": size, "macs": macs}
+            return self.profile.graph.original | {"bytes": encoded_bytes(model, work.deployment.size_as), "macs": macs}
         ms = Tables(self.profile.graph).totals(plan)[COLUMNS["latency_ms"]] if work.table else self.latency_ms(model)
         costs = {"bytes": encoded_bytes(model, work.deployment.size_as), "latency_ms": float(ms), "macs": macs}
         return costs | ({MEMORY: resident_bytes(model)} if MEMORY in self._request.budgets else {})

@@ -14,7 +14,7 @@ from graphpress.deploy.sizes import encoded_bytes, original_bytes
 from graphpress.errors import InputError
 from graphpress.graph.budgets import FLAGS, NAMES, cost_text, resolve, with_noise
 from graphpress.graph.graph import MEMORY, Costs
-from graphpress.measure.macs import count_macs
+from graphpress.measure.macs import count_macs, uncounted_ops
 from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, resident_bytes
 from graphpress.measure.serving import make_serving
 from graphpress.metrics.quality import DEAD, Quality
@@ -65,6 +65,11 @@ def measure_files(request: Request, other: Path) -> dict[str, Any]:
     quality = (
         _quality(request.metric or source.task, sessions, splits.served(serving), progress) if request.data else None
     )
+    if quality and quality.dead:
+        progress.warn(f"{other} is of no use: {DEAD}.")
+    for path, file in zip((request.input, other), files, strict=True):
+        if uncounted := uncounted_ops(file.model.graph.node):
+            progress.warn(f"The MACs of {uncounted} nodes in {path} are not counted.")
     if latency_ms > stopwatch.original_ms:
         progress.warn(f"{other} is {latency_ms / stopwatch.original_ms - 1:.1%} slower than {request.input}.")
     budgets = resolve(request.budgets, original)
@@ -120,7 +125,9 @@ def _read_samples(request: Request, source: Source, progress: Progress) -> Split
 def _quality(metric: str | Held | None, sessions: list[Session], splits: Splits, progress: Progress) -> Quality:
     with splits.validation.blamed():
         raw = sessions[0].run(None, splits.validation.samples.first)
-    splits = splits.within_memory(answer_bytes(raw), progress)
+    count, splits = len(splits.validation.samples), splits.within_memory(answer_bytes(raw), progress)
+    if len(splits.validation.samples) < count:
+        progress.warn(f"The outputs are so large that only {len(splits.validation.samples.rows)} samples are used.")
     originals = splits.validation.answers(sessions[0], progress, "measure", "first file")
     answers = splits.validation.answers(sessions[1], progress, "measure", "second file")
     names = [value.name for value in sessions[0].get_outputs()]

@@ -58,6 +58,8 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     if request.plan:
         check_architecture(request, work.weight_shapes)
     elif not request.budgets and request.max_drop is None:
+        if not work.has_data and work.deployment.no_pack:
+            raise InputError("Plain int8 cannot meet the default, a quarter of the size. Add --max-size 0.27, or so.")
         request = (
             replace(request, max_drop=DEFAULT_DROP) if work.has_data else replace(request, budgets=DEFAULT_BUDGETS)
         )
@@ -86,7 +88,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     ]
     device = {"name": work.table.device, "threads": work.table.threads} if work.table else None
     shapes = {name: x.shape for name, x in work.stopwatch.feed.items()}
-    outcome = replace(outcome, device=device, timed_shapes=None if device else shapes)
+    outcome = replace(outcome, device=device, timed_shapes=work.table.input_shapes if work.table else shapes)
     return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes, uncompressed=profile.uncompressed)
 
 
@@ -109,22 +111,35 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     with clock.abandonable():
         if request.finetune_epochs and not clock.interrupted and bench.build(ranking[0].plan) != work.original:
             rounds.reserve_s = closing_s + front_s
-            ranking[0], finetuning = _finetune(request, rounds, ranking[0], budgets, progress)
+            tuned, finetuning = _finetune(request, rounds, ranking[0], budgets, progress)
+            ranking = [tuned, *(trial for trial in ranking if (trial.plan != tuned.plan).any())]
     best = ranking[0]
     with clock.abandonable(), progress.stage("check", 1, "file", "last check") as bar:
         best = best if clock.interrupted else _last_check(bench, ranking, budgets)
         bar.update()
     model = bench.build(best.plan)
     outcome = Outcome(
-        best, ranking, original, budgets, request.max_drop, _miss(best, budgets, request.max_drop, original)
+        best,
+        ranking,
+        original,
+        budgets,
+        request.max_drop,
+        _miss(best, budgets, request.max_drop, original, bool(work.table)),
     )
-    plan = plan_document(request, best, request.budgets, request.max_drop)
+
+    def as_built(trial: Trial) -> Request:
+        tuned = finetuning and finetuning["kept"] and (trial.plan == ranking[0].plan).all()
+        return request if tuned else replace(request, finetune_epochs=0.0)
+
+    plan = plan_document(as_built(best), best, request.budgets, request.max_drop)
     outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=len(model))
     outcome = replace(outcome, finetuning=finetuning if (best.plan == ranking[0].plan).all() else None)
     if outcome.miss:
         kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
         untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]
-        remedies = ", or add --techniques all" * untried + (f", or take {kept}" if kept else "")
+        remedies = f", or add {'--techniques all' if work.has_data else '--data'}" * untried + (
+            f", or take {kept}" if kept else ""
+        )
         return replace(outcome, miss=f"{outcome.miss}{remedies}.")
     for name, content in (work.hub_files and work.hub_files | dict.fromkeys(MODEL_NAMES, model)).items():
         folder.write(f"{HUB}/{name}", content)
@@ -138,7 +153,9 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
         wanted = request.pareto and not clock.interrupted
         for number, trial in enumerate(play_front(rounds, best, request.pareto, request.minimize) if wanted else (), 1):
             folder.write(name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
-            folder.write(f"{FRONT}/{number}.json", json.dumps(plan_document(request, trial, {}, None), indent=1) + "\n")
+            folder.write(
+                f"{FRONT}/{number}.json", json.dumps(plan_document(as_built(trial), trial, {}, None), indent=1) + "\n"
+            )
             front.append(FrontModel(name, trial, tester.quality(content)))
         test = tester.quality(model)
     if test and request.max_drop is not None and test.drop.value > request.max_drop + 1e-9:
@@ -202,7 +219,9 @@ def _finetune(
     if figures and not figures["kept"]:
         cause = "did not lower the loss on validation" if figures["loss_after"] >= trial.loss else "broke a budget"
         progress.warn(f"Fine-tuning {cause}, so the model from before it was kept.")
-    return replace(trial, measured=rounds.bench.measure(trial.plan, "")), figures
+    measured = rounds.bench.measure(trial.plan, "")
+    rounds.trials = [replace(t, measured=measured) if (t.plan == trial.plan).all() else t for t in rounds.trials]
+    return next(t for t in rounds.trials if (t.method, t.round) == (trial.method, trial.round)), figures
 
 
 def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> Trial:
@@ -216,9 +235,10 @@ def _last_check(bench: Bench, ranking: list[Trial], budgets: Costs) -> Trial:
     return min(checked, key=lambda trial: overshoot(trial.costs, allowed))
 
 
-def _miss(best: Trial, budgets: Costs, max_drop: float | None, original: Costs) -> str:
+def _miss(best: Trial, budgets: Costs, max_drop: float | None, original: Costs, foreseen: bool) -> str:
     if overshoot(best.costs, with_noise(budgets)) > 1:
-        return f"The budget cannot be met: {miss_text(best.costs, budgets, original, 'measured')}"
+        source = "with latency predicted" if foreseen else "measured"
+        return f"The budget cannot be met: {miss_text(best.costs, budgets, original, source)}"
     if best.quality and not best.holds(max_drop):
         drop = f"{best.quality.drop.value:.3g} ({best.quality.drop_name}, measured on validation)"
         return (

@@ -64,17 +64,22 @@ def replaying(request: Request) -> Request:
         max_drop = number(plan["max_drop"], "'max_drop'") if "max_drop" in plan else None
         seed = whole_number(plan.get("seed", 0), "'seed'", MAX_SEED)
         threads = whole_number(plan.get("threads", 1), "'threads'", MAX_THREADS)
+        epochs = number(plan.get("finetune_epochs", 0), "'finetune_epochs'")
+        stated = {word.partition("=")[0] for word in request.words}  # a flag may restate its default
+        deployment = _deployment(plan, request.deployment)
+        if deployment.latency_table and request.threads > 1:
+            raise InputError("its latency table has its own number of threads. Drop --threads")
         return replace(
             request,
             techniques=frozenset({"precision"}),
             ranking=ranking,
-            finetune_epochs=request.finetune_epochs or number(plan.get("finetune_epochs", 0), "'finetune_epochs'"),
-            deployment=_deployment(plan, request.deployment),
+            finetune_epochs=request.finetune_epochs or (0 if "--finetune-epochs" in stated else epochs),
+            deployment=replace(deployment, size_as=request.deployment.size_as) if "--size-as" in stated else deployment,
             pins=(*_pins(plan), *request.pins),
             budgets=_budgets(plan) | request.budgets,
             max_drop=max_drop if request.max_drop is None else request.max_drop,
-            threads=request.threads if request.threads > 1 else max(threads, 1),
-            search=replace(request.search, seed=request.search.seed or seed),
+            threads=request.threads if request.threads > 1 or "--threads" in stated else max(threads, 1),
+            search=replace(request.search, seed=request.search.seed or (0 if "--seed" in stated else seed)),
         )
     except InputError as error:
         cause = str(error).rstrip(".")

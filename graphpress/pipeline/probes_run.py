@@ -64,6 +64,6 @@ def write_probes(request: Request, out: Path) -> str:
     shapes = ", ".join(f"{name} {'x'.join(map(str, x.shape))}" for name, x in work.stopwatch.feed.items())
     return (
         f"Wrote {len(probes)} probe models to {out}, to be timed at {shapes}.\n"
-        f"Copy that folder to the device, and run there:\n  python {shlex.quote(str(Path(out.name, SCRIPT)))} "
+        f"Copy that folder to the device, and run there:\n  python {shlex.quote(Path(out.name, SCRIPT).as_posix())} "
         "--threads N\nThen compress the model with --latency-table timings.json."
     )

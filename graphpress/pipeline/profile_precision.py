@@ -10,12 +10,11 @@ import numpy as np
 from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
-from graphpress.measure.macs import UNCOUNTED_OPS, count_macs, macs_by_layer
+from graphpress.measure.macs import count_macs, macs_by_layer, uncounted_ops
 from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
 from graphpress.measure.statistics import Statistics, gather_statistics
 from graphpress.network.flow import Flow, trace_flow
 from graphpress.network.layers import Layer
-from graphpress.network.network import walk
 from graphpress.pipeline import prober as probing
 from graphpress.pipeline.prober import Prober
 from graphpress.pipeline.profile import Meaning, Profile, option_for, short
@@ -111,8 +110,8 @@ def _costs(
         bar.update()
         profiler = latency.LatencyProfiler(builder, work.stopwatch, min(0.8, 0.01 * progress.clock.left_s))
         latencies = profiler.run(work.facts, bar.update)
-    if uncounted := sorted({node.op_type for node in walk(work.network.nodes)} & set(UNCOUNTED_OPS)):
-        progress.warn(f"The MACs of {', '.join(uncounted)} nodes are not counted.")
+    if uncounted := uncounted_ops(work.network.nodes):
+        progress.warn(f"The MACs of {uncounted} nodes are not counted.")
     return macs, latencies, sizes, fixed_bytes
 
 

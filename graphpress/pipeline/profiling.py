@@ -35,7 +35,7 @@ def make_profile(
 ) -> tuple[Profile, Findings]:
     offers = make_offers(request, work)  # first, so that a mistyped pin costs no time
     profile, findings = profile_precision(work, offers.grouped, cache, progress)
-    checkpoints.depend_on(cache.lineage)
+    checkpoints.depend_on(cache.lineage, work.table, work.deployment, request.pins)  # files may have been edited
     original_ms = checkpoints.step("timing", lambda: work.original_ms)
     speed = original_ms / work.stopwatch.original_ms  # of this run's machine against the cached profile's
 

@@ -49,7 +49,10 @@ def _repriced(profile: Profile, cost: str, prices: Prices, source: str = "") -> 
 
 
 def retimed(work: Workload, profile: Profile, here: Latencies, table: LatencyTable) -> Profile:
-    there = pooled({(i, kernel): table.ms(work.layers[i].id, kernel) for i, kernel in here.by_kernel}, here.twins)
+    offered = [key for key in here.by_kernel if work.deployment.ort_operators or not key[1].startswith("nbits")]
+    there = here.by_kernel | pooled(
+        {(i, kernel): table.ms(work.layers[i].id, kernel) for i, kernel in offered}, here.twins
+    )
 
     def prices(index: int, setting: Setting) -> tuple[float, float]:
         key = index, kernel_of(work.layers[index], setting)

@@ -98,7 +98,7 @@ class Rounds:
         measured = self.bench.measure(trial.plan, f"measure {trial.method}'s plan")
         foreseen = {"latency_ms": " (predicted)"} if self.bench.work.table else {}
         figures = [cost_text(cost, amount) + foreseen.get(cost, "") for cost, amount in measured.costs.items()]
-        scalars = {f"measured/{cost}": amount for cost, amount in measured.costs.items()}
+        scalars = {f"measured/{cost}": amount for cost, amount in measured.costs.items() if cost not in foreseen}
         if quality := measured.quality:
             figures.append(f"{quality.loss_name} {quality.loss.value:.4g} on validation")
             scalars["measured/loss"] = quality.loss.value

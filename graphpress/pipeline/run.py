@@ -70,7 +70,7 @@ def run(request: Request, clock: Clock) -> dict[str, Any]:
 
 
 def _continuation(folder: RunFolder) -> str:
-    return f"To continue the run: --resume {shlex.quote(str(folder.path))}"
+    return f"To continue the run: --resume {shlex.quote(folder.path.as_posix())}"
 
 
 def _run_in(folder: RunFolder, request: Request, progress: Progress) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
         trials = rounds.play(asked)
         least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)
         widened = any(trial.aims != asked for trial in trials)
-        if not trials or (widened and least > HOPELESS):
+        if not trials or (widened and (least > HOPELESS or len(rounds.bench.measured) == known)):
             return
         if least <= 1 and (rounds.played >= (ROUNDS if learns else 1) or len(rounds.bench.measured) == known):
             return

@@ -150,6 +150,10 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
         serving = make_serving(deployment, inputs, splits.calibration.samples.first)
         timed = session if runtime == scoring else runtime.open(original)
         stopwatches = make_stopwatches(timed, splits.calibration, serving, runtime, deployment.timed)
+        if table and (fault := table.other_shape({name: x.shape for name, x in stopwatches.budgeted.feed.items()})):
+            if deployment.batch_size or deployment.shape or deployment.timed:
+                raise InputError(f"{fault}. Give `graphpress probes` the same flags, and time it again.")
+            progress.warn(f"{fault}. Latency is predicted for the first; `graphpress probes` takes --data.")
         bar.update()
     splits, stopwatch = splits.served(serving).within_memory(answer_bytes(raw), progress), stopwatches.budgeted
     original_ms, feed_ms = stopwatch.original_ms, stopwatches.whole.original_ms / serving.batch
@@ -162,7 +166,7 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
             session, progress, "reference", "original on validation"
         )
 
-    cache.depend_on(original, runtime, serving, deployment.timed)
+    cache.depend_on(original, runtime, serving, deployment.timed, request.device)
     cache.depend_on(splits.calibration.samples.identity, splits.validation.samples.identity)
     stopwatch.original_ms, answers = cache.step("reference", reference)
     splits = replace(splits, validation=splits.validation.first(len(answers)))

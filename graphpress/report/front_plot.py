@@ -55,7 +55,7 @@ def _panel(result: Result, trials: list[Result], cost: str) -> Element:
             tag("text.strong", str(number), x=x + 12, y=y - 5),
         ]
     marks.append(tag("path.result", title(result["kept"]), d=chart.diamond(*point(result["kept"]), 7)))
-    label = f"{NAMES[cost]}, {result['source']}"
+    label = f"{NAMES[cost]}, {'predicted' if result['device'] and cost == 'latency_ms' else result['source']}"
     return chart.figure(
         capitalised(result["loss_name"]), loss_source(result), label, lambda x: cost_text(cost, x), marks
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from graphpress.deploy.sizes import ORIGINAL_SAMPLE_BYTES
 from graphpress.graph.budgets import NAMES, cost_text
 from graphpress.graph.graph import WIDTH
 
@@ -58,14 +59,16 @@ def verdict_details(result: Result) -> str:
 
 def cost_source(result: Result, cost: str) -> str:
     deployment, device = result["deployment"], result["device"]
+    shapes = [*dict.fromkeys("x".join(map(str, shape)) for shape in (result["timed_shapes"] or {}).values())]
+    at = f", at {' and '.join(shapes[:2])}" * bool(shapes)
     if cost == "latency_ms" and device:
-        return f"predicted for {device['name']}, on {counted(device['threads'], 'thread')}"
-    if cost == "latency_ms" and result["timed_shapes"]:
-        shapes = dict.fromkeys("x".join(map(str, shape)) for shape in result["timed_shapes"].values())
+        return f"predicted for {device['name']}, on {counted(device['threads'], 'thread')}{at}"
+    if cost == "latency_ms" and at:
         provider = f" with {deployment['provider']}" if "provider" in deployment else ""
-        return f"measured on {counted(result['threads'], 'thread')}{provider}, at {' and '.join(list(shapes)[:2])}"
+        return f"measured on {counted(result['threads'], 'thread')}{provider}{at}"
     if cost == "bytes" and "size_as" in deployment:
-        return f"measured under {deployment['size_as']}; the file has {cost_text(cost, result['file_bytes'])}"
+        sampled = ", the original on a sample" * (result["original"][cost] > ORIGINAL_SAMPLE_BYTES / 2)
+        return f"measured under {deployment['size_as']}{sampled}; the file has {cost_text(cost, result['file_bytes'])}"
     return str(result["source"])
 
 

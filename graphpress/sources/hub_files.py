@@ -14,6 +14,7 @@ COMPANIONS = (
     *("config.json", "generation_config.json", "*processor_config.json"),
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt", "*.model"),
     *("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json", "[0-9]*_*/config.json"),
+    "[0-9]*_*/model.safetensors",  # of a further module, such as Dense
 )
 # transformers.js takes the second by default in a browser; it and the others take the first elsewhere.
 MODEL_NAMES = ("onnx/model.onnx", "onnx/model_quantized.onnx")
