@@ -24,7 +24,10 @@ def test_totals_equal_a_plain_sum(seed):
     tables = Tables(graph)
     plan = np.random.default_rng(seed).integers(tables.counts)
     chosen = [node.options[choice] for node, choice in zip(graph.nodes, plan, strict=True)]
-    expected = [sum(o.loss for o in chosen), *(graph.fixed.get(k, 0) + sum(o.costs[k] for o in chosen) for k in COSTS)]
+    expected = [
+        sum(o.loss for o in chosen),
+        *(graph.fixed.get(k, 0) + sum(o.costs.get(k, 0) for o in chosen) for k in COSTS),
+    ]
     expected[2] += sum(edge.conversion_ms for edge in graph.edges if chosen[edge.src].domain != chosen[edge.dst].domain)
     np.testing.assert_allclose(tables.totals(plan), expected)
 

@@ -109,7 +109,9 @@ def test_grouped_query_attention_and_pruning(tmp_path):
     with torch.no_grad():
         wanted = model(torch.tensor(tokens)[None]).logits[0, 5:].softmax(1)
     assert (decoded(tmp_path / "out/exported.onnx", tokens, 5) - wanted).abs().max() < 1e-4
-    assert (decoded(tmp_path / "out/model.onnx", tokens, 5) - wanted).abs().sum(1).mean() < 0.2
+    early, late = (decoded(tmp_path / "out/model.onnx", tokens, prompt) for prompt in (5, 15))
+    assert (early[10:] - late).abs().max() < 0.02
+    assert (early - wanted).abs().sum(1).mean() < (wanted.mean(0) - wanted).abs().sum(1).mean() / 3
 
 
 @pytest.mark.parametrize("copied", [False, True])

@@ -25,7 +25,7 @@ from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
 # Adam's largest steps, as shares of a constant's own size.
-WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 3e-3, 1e-3, 2e-3
+WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 3e-3, 1e-3, 6e-3
 FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training are done
 ROUNDING_SAMPLES = 512
 AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
