@@ -15,13 +15,13 @@ MOST_SHIFT, LEAST_SIDE = 0.125, 16
 SWAPPED_TOKENS = 0.15
 
 
-def varied_groups(samples: Samples, size: int, rng: np.random.Generator) -> Iterator[list[Feed]]:
+def varied_groups(samples: Samples, size: int, rng: np.random.Generator, vary: bool = True) -> Iterator[list[Feed]]:
     """Without end, epoch after epoch."""
     while True:
         order = rng.permutation(len(samples))
         for start in range(0, len(order), size * SORTED_TOGETHER):
             feeds = [samples[number] for number in order[start : start + size * SORTED_TOGETHER].tolist()]
-            feeds = [_varied(feed, feeds[n - 1], rng) for n, feed in enumerate(feeds)]
+            feeds = [_varied(feed, feeds[n - 1], rng) if vary else feed for n, feed in enumerate(feeds)]
             feeds.sort(key=lambda feed: sum(x.size for x in feed.values()))
             for first in rng.permutation(range(0, len(feeds), size)).tolist():
                 yield feeds[first : first + size]

@@ -91,8 +91,10 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
         parts = [group[first : first + part_size] for first in range(0, len(group), part_size)]
         return [Part(len(part), feed := Serving().joined(part), lessons.teacher.run(names, feed)) for part in parts]
 
+    # Scales and biases are too few to overfit, and would only follow the varied samples away from the real ones.
+    vary = not any(parameter.gain for parameter in parameters.values())
     # The original works ahead, as its answers do not depend on the steps.
-    for parts in parallel_map(taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng)):
+    for parts in parallel_map(taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng, vary)):
         if (progress := max(done / wanted, (time.monotonic() - start_s) / max(lessons.seconds, 1e-9))) >= 1:
             break
         now, feeds = values(), sum(part.feeds for part in parts)
