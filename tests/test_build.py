@@ -208,3 +208,10 @@ def test_macs_are_counted_alike_in_float_and_int8(built):
 
 def test_edges_follow_the_data_through_the_residual_sum(built):
     assert sorted(built["residual"][1].flow.edges) == [(0, 1), (0, 2), (1, 2), (2, 3), (3, 4)]
+
+
+def test_pooling_after_a_float_convolution_stays_in_float():
+    net = residual_cnn()
+    model = net.builder().build({index: Setting(7, "static") for index in (1, 2, 3)})
+    ops = [kernel.op for kernel in trace_kernels(model, net.feeds[0], 1)[0]]
+    assert ops.index("MaxPool") < ops.index("QuantizeLinear")

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphpress.data.samples import Samples
 from graphpress.measure.statistics import gather_statistics
+from graphpress.metrics.language import Language
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, is_op
 from graphpress.pipeline.profile import Profile
@@ -27,6 +28,7 @@ from graphpress.util.parallel import parallel_map
 # Adam's largest steps, as shares of a constant's own size.
 WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 3e-3, 1e-3, 6e-3
 FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training are done
+SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 ROUNDING_SAMPLES = 512
 AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
 AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
@@ -39,7 +41,9 @@ def recover(work: Workload, profile: Profile, plan: Array, fitting: Samples, les
     if profile.restructures(plan):
         floats = settings | {index: Setting(32, approximation=settings[index].approximation) for index in rounded}
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
-        fitted = _trained(fitted, trained, {}, _part_of(lessons, share))
+        # All weights together would overfit a few hundred confident answers. Scales and biases alone do not.
+        temperature = lessons.temperature * (1 if isinstance(work.metric, Language) else SOFTENING)
+        fitted = _trained(fitted, trained, {}, replace(_part_of(lessons, share), temperature=temperature, vary=True))
         fitted, lessons = _rounded(fitted, rounded, fitting), _part_of(lessons, 1 - share)
     else:
         fitted = _as_profiled(work, profile, plan)

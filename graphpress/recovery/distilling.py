@@ -18,7 +18,6 @@ from graphpress.errors import InputError, first_line
 from graphpress.measure.runtime import Session, as_bad_input, open_session
 from graphpress.measure.serving import Serving
 from graphpress.metrics.classes import Binary, Classes
-from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Metric
 from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
@@ -32,7 +31,6 @@ BATCH, LEAST_PART = 16, 4  # samples per step, and per core
 PART_VALUES = 2**20  # of the inputs of one core's part, which bounds the activations that are kept for its gradient
 WARM_UP = 0.05
 FULL_STEPS = 1300  # a shorter run takes smaller steps, or it would not have settled again by its end
-SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 
 
 class Untrainable(Exception):
@@ -59,6 +57,7 @@ class Lessons:
     seconds: float
     tick: Callable[[float], object]  # is told the epochs that a step has added
     warn: Callable[[str], object]
+    vary: bool = False  # the samples
 
 
 @dataclass(frozen=True)
@@ -91,10 +90,10 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
         parts = [group[first : first + part_size] for first in range(0, len(group), part_size)]
         return [Part(len(part), feed := Serving().joined(part), lessons.teacher.run(names, feed)) for part in parts]
 
-    # Scales and biases are too few to overfit, and would only follow the varied samples away from the real ones.
-    vary = not any(parameter.gain for parameter in parameters.values())
     # The original works ahead, as its answers do not depend on the steps.
-    for parts in parallel_map(taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng, vary)):
+    for parts in parallel_map(
+        taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng, lessons.vary)
+    ):
         if (progress := max(done / wanted, (time.monotonic() - start_s) / max(lessons.seconds, 1e-9))) >= 1:
             break
         now, feeds = values(), sum(part.feeds for part in parts)
@@ -159,13 +158,11 @@ def _loss(wanted: Tensor, found: Tensor, number: int, lessons: Lessons) -> Tenso
         scale = wanted.square().mean((0, 1) if wanted.ndim == 3 else None)  # boxes must not drown out scores
         return ((found - wanted).square() / (scale + 1e-3 * scale.mean() + 1e-20)).mean()
 
-    temperature = 1.0 if isinstance(metric, Language) else SOFTENING * lessons.temperature  # most words never come up
-
     def log_shares(x: Tensor) -> Tensor:
         if isinstance(metric, Binary):
             x = torch.stack([1 - x if metric.probabilities[number] else torch.zeros_like(x), x], -1)
         logits = x.clamp_min(1e-12).log() if metric.probabilities[number] else x
-        return (logits / temperature).log_softmax(-1)
+        return (logits / lessons.temperature).log_softmax(-1)
 
     p, q = log_shares(wanted), log_shares(found)
     return (p.exp() * (p - q)).sum(-1).mean()

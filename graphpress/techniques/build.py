@@ -83,6 +83,7 @@ class _Rewrite:
         self.restored: set[str] = set()
         self.on_grid: dict[str, str] = {}  # per tensor, the name of its value after a Q/DQ pair
         self.dequantised: set[str] = set()
+        self.pooled: set[str] = set()  # in float
 
     def write(self, position: int) -> None:
         builder, writer = self.builder, self.writer
@@ -117,6 +118,8 @@ class _Rewrite:
                 self.dequantised.add(node.output[0])
             elif is_op(node, *REQUANTISED_OPS):
                 node.input[0] = writer.op("Sum", node.input[0])  # a copy that no pass looks through
+        if is_op(node, "MaxPool") or (is_op(node, *MOVING_OPS) and node.input[0] in self.pooled):
+            self.pooled.add(node.output[0])
         writer.add(node)
 
     def _correct_bias(self, node: onnx.NodeProto, index: int) -> None:
@@ -129,7 +132,9 @@ class _Rewrite:
         writer, clamped = self.writer, self.builder.flow.clamped
         for slot, name in enumerate(operands(node)):
             if name not in clamped and name not in self.on_grid:
-                self.on_grid[name] = self._through_grid(name, self.builder.grids[name])
+                # ONNX Runtime would quantise ahead of the pooling, and pool bytes in a layout that is 20 times slower.
+                copied = writer.op("Sum", name) if name in self.pooled else name
+                self.on_grid[name] = self._through_grid(copied, self.builder.grids[name])
             node.input[slot] = self.on_grid.get(name, name)
         for index in weights:
             node.input[1:] = forms.write_int8_conv_operands(writer, self.builder.variants[index], self.settings[index])
