@@ -140,7 +140,8 @@ def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):
 
 
 def test_plans_can_be_fine_tuned_before_they_are_measured(cnn_files, tmp_path):
-    flags = ["--max-size", 1, "--set", "*=w2", "--predictor", "none", "--trial-finetune-epochs"]
+    flags = ["--max-size", 1, "--set", "*=fp32", "--set", "*inner*:width=keep25%", "--techniques", "precision"]
+    flags += ["--predictor", "none", "--trial-finetune-epochs"]
     plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, n)[1] for n in (0, 5))
     assert tuned["trials"][0]["predicted"]["bytes"] == plain["trials"][0]["predicted"]["bytes"]
     assert tuned["trials"][0]["measured"]["loss"] < plain["trials"][0]["measured"]["loss"]
