@@ -19,8 +19,9 @@ from graphpress.data.samples import Samples
 from graphpress.deploy.options import Deployment
 from graphpress.errors import InputError
 from graphpress.measure.answers import answers_of
-from graphpress.measure.runtime import open_session
+from graphpress.measure.runtime import open_session, trace_kernels
 from graphpress.measure.serving import Serving, make_serving
+from graphpress.techniques.settings import Setting
 
 # Runs a script as a device would that has nothing of ours.
 BARE = """
@@ -47,6 +48,15 @@ def table(cnn_files, tmp_path_factory):
     flags = ["--threads", "2", "--seconds", "0.02", "--name", "the board"]
     subprocess.run([sys.executable, "-c", BARE, folder / "time_probes.py", *flags], check=True, capture_output=True)
     return json.loads((folder / "timings.json").read_text())
+
+
+def test_a_probe_runs_the_kernels_that_a_real_plan_does(cnn_files, tmp_path):
+    net = residual_cnn()
+    assert main(["probes", "--input", str(cnn_files[0]), "--out", str(tmp_path), "--quiet"]) == 0
+    models = (tmp_path / "w4a8.onnx").read_bytes(), net.builder().build(dict.fromkeys(range(5), Setting(4, "static")))
+    probe, real = ([kernel.op for kernel in trace_kernels(model, net.feeds[0], 1)[0]] for model in models)
+    assert probe.count("QLinearConv") == real.count("QLinearConv") == 4
+    assert "Relu" not in probe
 
 
 def saved(table, folder):

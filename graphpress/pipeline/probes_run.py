@@ -14,6 +14,8 @@ import numpy as np
 from graphpress.errors import InputError
 from graphpress.measure.attribution import LAYOUT_SUFFIX, Tagged
 from graphpress.measure.latency import TIMED, alternating, edge_values, kernel_of, nbits_plans, timed_setting
+from graphpress.measure.statistics import gather_statistics
+from graphpress.network.flow import trace_flow
 from graphpress.pipeline.mockup import Mockup
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.workload import load_workload
@@ -33,7 +35,10 @@ def write_probes(request: Request, out: Path) -> str:
         raise InputError(f"{out} exists and is no empty folder. Give another --out, or add --overwrite.")
     progress = Progress(Clock(), request.quiet)
     work = load_workload(request, Memo(cache_folder(), progress, request.cache_bytes), progress)
-    builder = Mockup(work, {}, work.network, {}).builder
+    # The grids must be real: a Relu joins an int8 convolution only where its grid starts at zero.
+    flow = trace_flow(work.network, work.layers)
+    grids = gather_statistics(work.network, work.layers, flow, [work.feed], 1, with_moments=False).grids
+    builder = Mockup(work, grids, work.network, {}).builder
     floats = {index: builder.settings_of(index)[0] for index in range(len(work.layers))}
     wanted = {"float": floats}
     wanted |= {x.name: {index: timed_setting(layer, x) for index, layer in enumerate(work.layers)} for x in TIMED}
