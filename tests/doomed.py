@@ -1,6 +1,7 @@
 """A run in a process of its own, which gets a signal when it reaches some stage."""
 
 import os
+import signal
 import sys
 from contextlib import contextmanager
 
@@ -12,9 +13,10 @@ from graphpress.util.progress import Progress
 load_dgl()
 
 
-def run_until(words, label, signal, log):
+def run_until(words, label, number, log):
     """Writes the label of each stage that it enters to `log`."""
     stage = Progress.stage
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @contextmanager
     def watched(self, name, total, unit, own_label=""):
@@ -22,7 +24,7 @@ def run_until(words, label, signal, log):
             file.write(f"{own_label or name}\n")
         with stage(self, name, total, unit, own_label) as bar:
             if (own_label or name) == label:
-                os.kill(os.getpid(), signal)
+                os.kill(os.getpid(), number)
             yield bar
 
     Progress.stage = watched

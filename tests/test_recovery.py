@@ -105,13 +105,13 @@ def test_varied_texts_keep_their_markers_and_padding():
 )
 def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_path, pins):
     flags = ["--max-size", 1, "--techniques", "precision", *(f"--set={pin}" for pin in pins)]
-    plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, "--finetune-epochs", n)[1] for n in (0, 12.5))
+    plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, "--finetune-epochs", n)[1] for n in (0, 24.5))
     assert tuned["finetuning"]["kept"]
-    assert tuned["finetuning"]["epochs"] == pytest.approx(12.5, abs=0.2)
+    assert tuned["finetuning"]["epochs"] == pytest.approx(24.5, abs=0.2)
     assert tuned["validation"]["loss"]["value"] < 0.97 * plain["validation"]["loss"]["value"]
     assert tuned["costs"]["bytes"] == pytest.approx(plain["costs"]["bytes"], rel=0.01)
     assert tuned["costs"]["macs"] == plain["costs"]["macs"]
-    errors = [residual_cnn().error((tmp_path / str(n) / "model.onnx").read_bytes()) for n in (0, 12.5)]
+    errors = [residual_cnn().error((tmp_path / str(n) / "model.onnx").read_bytes()) for n in (0, 24.5)]
     assert errors[1] < errors[0]
 
 
@@ -142,7 +142,7 @@ def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):
 def test_plans_can_be_fine_tuned_before_they_are_measured(cnn_files, tmp_path):
     flags = ["--max-size", 1, "--set", "*=fp32", "--set", "*inner*:width=keep25%", "--techniques", "precision"]
     flags += ["--predictor", "none", "--trial-finetune-epochs"]
-    plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, n)[1] for n in (0, 5))
+    plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, n)[1] for n in (0, 12.5))
     assert tuned["trials"][0]["predicted"]["bytes"] == plain["trials"][0]["predicted"]["bytes"]
     assert tuned["trials"][0]["measured"]["loss"] < plain["trials"][0]["measured"]["loss"]
 

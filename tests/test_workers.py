@@ -60,7 +60,7 @@ def test_errors_come_back_and_a_task_that_kills_every_worker_ends_the_run():
 
 def test_workers_give_the_same_model(cnn_files, tmp_path):
     flags = ["--input", cnn_files[0], "--data", cnn_files[1], "--max-size", 0.2, "--cache-size", 0, "--quiet"]
-    flags += ["--method", "es", "--epochs", 21, "--param", "es.directions=5"]
+    flags += ["--method", "greedy"]  # which, unlike the agent, pays no heed to timings that no budget limits
     alone, shared = (run("compare", tmp_path / str(len(more)), *flags, *more)[1] for more in ([], ["--workers", 2]))
     assert [x["predicted"]["loss"] for x in shared["layers"]] == [x["predicted"]["loss"] for x in alone["layers"]]
     assert shared["validation"] == alone["validation"]
@@ -75,7 +75,7 @@ def test_workers_give_the_same_comparison(tmp_path):
         0.8,
         "--method",
         "sa",
-        "random",
+        "es",
         "--seeds",
         3,
         "--epochs",
@@ -88,3 +88,11 @@ def test_workers_give_the_same_comparison(tmp_path):
         rows.append([row | {"seconds": 0} for row in csv.DictReader((out / "comparison.csv").read_text().splitlines())])
     assert rows[0] == rows[1]
     assert run("train", tmp_path / "idle", "--input", tmp_path / "g.json", "--workers", 2)[0] == 2
+
+
+def test_workers_share_the_perturbations_of_es(tmp_path):
+    (tmp_path / "g.json").write_text(graph_text(random_graph(2, 10)))
+    flags = ["--input", tmp_path / "g.json", "--max-size", 0.8, "--method", "es", "--epochs", 101, "--quiet"]
+    alone, shared = (run("compare", tmp_path / str(len(more)), *flags, *more)[1] for more in ([], ["--workers", 2]))
+    assert shared["layers"] == alone["layers"]
+    assert (tmp_path / "2/episodes.csv").read_text() == (tmp_path / "0/episodes.csv").read_text()
