@@ -60,7 +60,7 @@ def probes(words: list[str], prog: str) -> str:
     add("--data", type=Path, metavar="SAMPLES", help="a typical one is timed, and goes into the folder (made up)")
     add("--out", type=Path, metavar="DIR", default=Path("probes"), help="(%(default)s)")
     add("--overwrite", action="store_true", help="replace earlier probes in that folder")
-    add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
+    task_flags.add_trust_flag(add)
     add("--ort-operators", action="store_true", help="time MatMulNBits as well")
     task_flags.add_shape_flags(add)
     _add_common_flags(parser)

@@ -19,6 +19,7 @@ from graphpress.cli.task_flags import (
     add_budget_flags,
     add_deployment_flags,
     add_metric_flag,
+    add_trust_flag,
     budgets_of,
     deployment_of,
 )
@@ -50,7 +51,7 @@ def make_parser(command: str, prog: str) -> Parser:
     add("--val", type=Path, metavar="SAMPLES", help="to choose between plans (default: a quarter of --data)")
     add("--test", type=Path, metavar="SAMPLES", help="to report on, once, at the end")
     add_metric_flag(add)
-    add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
+    add_trust_flag(add)
 
     add = parser.add_argument_group("budgets", "With none: --max-drop 1, or --max-size 0.25 without data.").add_argument
     add_budget_flags(add)

@@ -17,6 +17,10 @@ Add = Callable[..., object]
 SAMPLE_FORMATS = "npz, npy, CSV, TSV, JSON Lines, text, a folder, or file.py:function"
 
 
+def add_trust_flag(add: Add) -> None:
+    add("--trust-input", action="store_true", help="let the model's files be unpickled, and their code run")
+
+
 def add_metric_flag(add: Add) -> None:
     add("--metric", type=_metric, metavar="NAME", help=f"{', '.join(METRICS)} or file.py:function (recognised)")
 

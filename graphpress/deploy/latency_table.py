@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphpress.errors import InputError
-from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_as, read_json, whole_number
 
 FORMAT_VERSION, MAX_BYTES, MAX_THREADS = 1, 20_000_000, 1024
 TIMES = ("original_ms", "fixed_ms", "conversion_ms_per_million")
@@ -48,7 +48,7 @@ class LatencyTable:
 
 def read_latency_table(path: Path) -> LatencyTable:
     document = read_json(path, MAX_BYTES)
-    try:
+    with read_as(path, "latency table"):
         if isinstance(document, dict) and "probes" in document:
             raise InputError("it only lists the probes. Run time_probes.py on the device, and give its timings.json")
         table = fields_of(document, FIELDS, "the top level")
@@ -69,8 +69,6 @@ def read_latency_table(path: Path) -> LatencyTable:
             expect(table.get("weights", {}), dict, "'weights'"),
             {name: _times(name, times) for name, times in expect(table.get("layers"), dict, "'layers'").items()},
         )
-    except InputError as error:
-        raise InputError(f"{path} is not a usable latency table: {error}. See docs/formats.md.") from None
 
 
 def _shape(name: str, sizes: object) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from graphpress.errors import InputError
 from graphpress.graph.graph import COSTS, SIDES, WIDTH, Costs, Edge, Graph, Node, Option
-from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_as, read_json, whole_number
 
 FORMAT_VERSION = 1
 JSON_STARTS = ("{", "[", "//", "/*", "#", "```")  # the last four are not JSON, but deserve its error message
@@ -28,12 +28,8 @@ def looks_like_json(path: Path) -> bool:
 
 def read_graph(path: Path) -> Graph:
     document = read_json(path, MAX_BYTES)
-    try:
+    with read_as(path, "graph"):
         return _graph(document)
-    except InputError as error:
-        raise InputError(
-            f"{path} is not a usable graph: {error}. The format is described in docs/formats.md."
-        ) from None
 
 
 def _costs(fields: dict[str, Any], what: str) -> Costs:

@@ -13,7 +13,7 @@ from graphpress.graph.budgets import Budget, budget_text, parse_budget
 from graphpress.graph.graph import COSTS, WIDTH
 from graphpress.pipeline.request import RANKINGS, Pin, Request
 from graphpress.pipeline.trial import Trial
-from graphpress.util.json_file import check_version, expect, fields_of, number, read_json, whole_number
+from graphpress.util.json_file import check_version, expect, fields_of, number, read_as, read_json, whole_number
 
 FORMAT_VERSION = 1
 FIELDS = (
@@ -56,7 +56,7 @@ def replaying(request: Request) -> Request:
     """Every layer is pinned, and widths that the plan does not name stay whole. Flags override the plan."""
     assert request.plan
     document = read_json(request.plan, MAX_BYTES)
-    try:
+    with read_as(request.plan, "plan"):
         plan = fields_of(document, FIELDS, "the top level")
         check_version(plan, FORMAT_VERSION)
         if (ranking := expect(plan.get("ranking", RANKINGS[0]), str, "'ranking'").strip().lower()) not in RANKINGS:
@@ -81,9 +81,6 @@ def replaying(request: Request) -> Request:
             threads=request.threads if request.threads > 1 or "--threads" in stated else max(threads, 1),
             search=replace(request.search, seed=request.search.seed or (0 if "--seed" in stated else seed)),
         )
-    except InputError as error:
-        cause = str(error).rstrip(".")
-        raise InputError(f"{request.plan} is not a usable plan: {cause}. See docs/formats.md.") from None
 
 
 def deployment_document(deployment: Deployment) -> dict[str, Any]:

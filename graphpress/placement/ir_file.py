@@ -11,7 +11,7 @@ from graphpress.errors import InputError
 from graphpress.graph.json_form import looks_like_json
 from graphpress.placement.device import MAX_SLOTS
 from graphpress.placement.program import Flow, Instruction, Program
-from graphpress.util.json_file import expect, fields_of, read_json
+from graphpress.util.json_file import expect, fields_of, read_as, read_json
 
 MAX_BYTES = 20_000_000
 OWN_FIELD = re.compile(rb"""[{,\s]["']?\s*(SyncFlow|TileMemories|(?-i:Program))\s*["']?\s*:""", re.IGNORECASE)
@@ -29,12 +29,8 @@ def is_program(path: Path) -> bool:
 
 def read_program(path: Path) -> Program:
     document = read_json(path, MAX_BYTES)
-    try:
+    with read_as(path, "program", "placement"):
         return _program(document)
-    except InputError as error:
-        raise InputError(
-            f"{path} is not a usable program: {error}. The format is described in docs/placement.md."
-        ) from None
 
 
 def _program(document: object) -> Program:

@@ -6,6 +6,8 @@ import difflib
 import functools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -55,6 +57,18 @@ def read_json(path: Path, max_bytes: int) -> object:
     if _deeper_than(document, MAX_DEPTH):
         raise too_deep
     return document
+
+
+@contextmanager
+def read_as(path: Path, kind: str, page: str = "formats") -> Iterator[None]:
+    """Completes the half sentence of a check, with the file and the page that describes its format."""
+    try:
+        yield
+    except InputError as error:
+        cause = str(error).rstrip(".")
+        raise InputError(
+            f"{path} is not a usable {kind}: {cause}. The format is described in docs/{page}.md."
+        ) from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
