@@ -12,7 +12,7 @@ from graphpress.network.patches import conv_patches, dense_rows, real_tokens
 from graphpress.techniques.grids import Grid, Histogram
 from graphpress.techniques.levels import ChannelHistograms, level_tables
 from graphpress.techniques.moments import Moments
-from graphpress.techniques.packing import pack, unpack, write_levels
+from graphpress.techniques.packing import blank, pack, unpack, write_levels
 from graphpress.techniques.rounding import Factors, factorise, round_weight
 from graphpress.techniques.settings import BITS
 from graphpress.techniques.writer import Writer
@@ -100,6 +100,16 @@ def test_no_pair_of_signed_products_can_saturate_16_bits(bits):
 @settings(max_examples=40)
 @given(st.sampled_from(BITS), st.lists(st.integers(1, 9), min_size=1, max_size=4))
 def test_onnx_runtime_unpacks_exactly_what_was_packed(bits, shape):
+    check_unpacking(bits, shape)
+
+
+@pytest.mark.parametrize("shape", [(512, 512), (513, 171, 3), (2048, 2048), (2049, 2051)])
+@pytest.mark.parametrize("bits", BITS)
+def test_codes_that_are_joined_into_words_unpack_exactly_too(bits, shape):
+    check_unpacking(bits, shape)
+
+
+def check_unpacking(bits, shape):
     codes = np.random.default_rng(bits).integers(2**bits, size=shape).astype(np.uint8)
     table = level_tables(bits)[-1].numpy().astype(np.int8)
     packed, writer = pack(codes, table, bits), Writer([])
@@ -110,7 +120,8 @@ def test_onnx_runtime_unpacks_exactly_what_was_packed(bits, shape):
     model = Network(writer.nodes, writer.constants, shell).to_model(outputs=[output])
     np.testing.assert_array_equal(open_session(model.SerializeToString()).run(None, {})[0], table[codes])
     np.testing.assert_array_equal(unpack(packed), table[codes])
-    assert sum(plane.size for plane in packed.planes) <= bits * -(-codes.size // 8)
+    assert sum(plane.nbytes for plane in packed.planes) <= bits * -(-codes.size // 8) + 16 * (codes.size > 2**16)
+    assert [(x.shape, x.dtype) for x in blank(codes.shape, bits).planes] == [(x.shape, x.dtype) for x in packed.planes]
 
 
 def test_moments_match_numpy_even_far_from_zero():

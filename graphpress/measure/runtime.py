@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import onnxruntime as ort
 
 from graphpress.errors import InputError, first_line
+from graphpress.network import external
 from graphpress.util.arrays import Feed
+from graphpress.util.memory import trim_heap
 
 Session: TypeAlias = ort.InferenceSession
 CPU = "CPUExecutionProvider"
@@ -42,9 +47,11 @@ class Runtime:
         options.intra_op_num_threads, options.log_severity_level = self.threads, 4
         # Sessions take turns here; the idle threads of one must not spin while another is timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(external.ROOT))
         return options
 
     def open(self, model: bytes, options: ort.SessionOptions | None = None) -> Session:
+        make_room()
         session = ort.InferenceSession(model, options or self.options(), providers=[self.provider])
         if self.provider not in session.get_providers():  # ONNX Runtime would go on, on the CPU
             raise InputError(f"--provider {self.provider} does not start here. Check its libraries and its driver.")
@@ -52,6 +59,43 @@ class Runtime:
 
 
 PLAIN = Runtime()
+
+
+class GivingWay:
+    """A large model's session. It closes whenever another session opens, and opens again when it is needed."""
+
+    def __init__(self, model: bytes, runtime: Runtime) -> None:
+        self._model, self._runtime, self._lock = model, runtime, threading.Lock()
+        self.session: Session | None = None
+        _giving_way.add(self)
+        self.get_inputs, self.get_outputs = (
+            _copied(x) for x in (self._opened().get_inputs(), self._opened().get_outputs())
+        )
+
+    def _opened(self) -> Session:
+        with self._lock:
+            session = self.session = self.session or self._runtime.open(self._model)
+            return session
+
+    def run(self, names: list[str] | None, feed: Feed) -> Any:
+        return self._opened().run(names, feed)
+
+
+_giving_way: weakref.WeakSet[GivingWay] = weakref.WeakSet()
+
+
+def _copied(values: list[Any]) -> Callable[[], list[Any]]:
+    """ONNX Runtime's own descriptions would keep their session alive."""
+    return [SimpleNamespace(name=x.name, type=x.type, shape=x.shape) for x in values].copy
+
+
+def make_room() -> None:
+    """Ahead of work that needs the memory of a large model. It does nothing where there is none."""
+    for other in _giving_way:
+        other.session = None
+    if _giving_way:
+        external.release_pages()
+        trim_heap()
 
 
 def find_provider(name: str | None) -> str:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphpress.measure.runtime import open_session
+from graphpress.measure.stages import Stage
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
-from graphpress.network.network import Network
+from graphpress.network.network import Network, reads
 from graphpress.network.patches import input_vectors, real_tokens
 from graphpress.techniques.grids import Grid, Histogram
 from graphpress.techniques.moments import Moments
@@ -20,7 +21,7 @@ from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
 
 ROWS_PER_INPUT = 5  # rows of a covariance's estimate per column; more hardly lowers the error on new data
-MIN_ROWS = 8192
+MIN_ROWS, MIN_FEEDS = 8192, 8
 CHUNK = 32  # feeds per update of the sums
 HISTOGRAM_VALUES = 2**21  # per tensor, over all samples
 
@@ -39,20 +40,86 @@ def gather_statistics(
     network: Network, layers: list[Layer], flow: Flow, feeds: Iterable[Feed], count: int, with_moments: bool = True
 ) -> Statistics:
     """`count` is the number of feeds to expect; it decides how much is taken from each."""
-    watched = {index: layer for index, layer in enumerate(layers) if with_moments and layer.kind in ("conv", "dense")}
+    watched, gridded = _with_moments(layers) if with_moments else {}, flow.gridded(network)
+    if not (names := _names(network, watched, gridded)):
+        return Statistics({}, {})
+    session = open_session(network.to_model(outputs=names).SerializeToString())
+
+    def tensors_of(number: int, feed: Feed) -> Feed:
+        return dict(zip(names, session.run(None, feed), strict=True))
+
+    statistics = _summed(network, watched, gridded, tensors_of, feeds, count)
+    statistics.grids |= {name: statistics.grids[source] for name, source in flow.grid_sources(network).items()}
+    return statistics
+
+
+def gather_in_parts(
+    network: Network, layers: list[Layer], flow: Flow, feeds: Sequence[Feed], most_bytes: float, with_moments: bool
+) -> Iterator[tuple[list[int], Statistics]]:
+    """A few layers at a time, with their moments and the grids so far.
+
+    `most_bytes` limits a part's weights with their covariances, and again the activations that wait for the next part.
+    """
+    parts, used = list[list[int]](), math.inf
+    for index, layer in enumerate(layers):
+        weight = network.constants[layer.weight]
+        inputs = weight.size // weight.shape[layer.axis] * (layer.kind in ("conv", "dense"))
+        if (used := used + (size := weight.nbytes + 4 * layer.groups * inputs**2)) > most_bytes:
+            parts, used = [*parts, []], size
+        parts[-1].append(index)
+    cuts = [0, *(layers[part[0]].positions[0] for part in parts[1:]), len(network.nodes)]
+    states, grids, sources = list(feeds), dict[str, Grid](), flow.grid_sources(network)
+    all_gridded = flow.gridded(network)
+
+    def through(part: list[int], start: int, stop: int) -> Statistics:
+        piece = Network(network.nodes[start:stop], network.constants, network.shell)
+        at_hand = {name for node in piece.nodes for name in node.output} | states[0].keys()
+        watched = {i: x for i, x in _with_moments(layers).items() if with_moments and i in part}
+        gridded = [name for name in all_gridded if name in at_hand and name not in grids]
+        later = {name for node in network.nodes[stop:] for name in reads(node)}
+        stage = Stage(piece, later | set(_names(network, watched, gridded)), states[0])
+        state_bytes = sum(getattr(x, "nbytes", 0) for name, x in stage.run(states[0]).items() if name in later)
+        del states[max(MIN_FEEDS, int(most_bytes / (state_bytes + 1))) :]
+
+        def tensors_of(number: int, _: Feed) -> Feed:
+            tensors = stage.run(states[number])
+            states[number] = {name: x for name, x in tensors.items() if name in later}
+            return tensors
+
+        return _summed(network, watched, gridded, tensors_of, itertools.islice(feeds, len(states)), len(states))
+
+    for part, start, stop in zip(parts, cuts, cuts[1:], strict=False):
+        statistics = through(part, start, stop)
+        grids |= statistics.grids
+        grids |= {name: grids[source] for name, source in sources.items() if source in grids}
+        yield part, Statistics(statistics.moments, grids)
+        statistics.moments.clear()
+
+
+def _with_moments(layers: list[Layer]) -> dict[int, Layer]:
+    return {index: layer for index, layer in enumerate(layers) if layer.kind in ("conv", "dense")}
+
+
+def _names(network: Network, watched: dict[int, Layer], gridded: list[str]) -> list[str]:
+    return list(dict.fromkeys([*(network.nodes[x.positions[0]].input[0] for x in watched.values()), *gridded]))
+
+
+def _summed(
+    network: Network,
+    watched: dict[int, Layer],
+    gridded: list[str],
+    tensors_of: Callable[[int, Feed], Feed],
+    feeds: Iterable[Feed],
+    count: int,
+) -> Statistics:
     nodes = {index: network.nodes[layer.positions[0]] for index, layer in watched.items()}
     shapes = {index: network.constants[layer.weight].shape for index, layer in watched.items()}
     inputs = {index: math.prod(shapes[index]) // shapes[index][layer.axis] for index, layer in watched.items()}
-    gridded = flow.gridded(network)
-    names = list(dict.fromkeys([*(node.input[0] for node in nodes.values()), *gridded]))
-    statistics = Statistics({index: Moments(layer.groups, inputs[index]) for index, layer in watched.items()}, {})
-    if not names:
-        return statistics
-    session = open_session(network.to_model(outputs=names).SerializeToString())
+    moments = {index: Moments(layer.groups, inputs[index]) for index, layer in watched.items()}
 
     def reduce(item: tuple[int, Feed]) -> dict[int | str, Array]:
         rng, real = np.random.default_rng(item[0]), real_tokens(item[1])
-        tensors = dict(zip(names, session.run(None, item[1]), strict=True))
+        tensors = tensors_of(*item)
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
             # Half the patches do for rounding, which damps the covariance; a refit takes them all.
@@ -64,16 +131,14 @@ def gather_statistics(
 
     histograms = {name: Histogram() for name in gridded}
     numbered, chunk = enumerate(feeds), list[dict[int | str, Array]]()
-    sums: dict[int | str, Moments | Histogram] = {**statistics.moments, **histograms}  # type: ignore[dict-item]
+    sums: dict[int | str, Moments | Histogram] = {**moments, **histograms}  # type: ignore[dict-item]
 
     def update(key: int | str) -> None:
         sums[key].add(np.concatenate([values.pop(key) for values in chunk]))
 
     while chunk := list(parallel_map(reduce, itertools.islice(numbered, CHUNK))):
         list(parallel_map(update, sums))
-    statistics.grids = {name: histogram.grid() for name, histogram in histograms.items()}
-    statistics.grids |= {name: statistics.grids[source] for name, source in flow.grid_sources(network).items()}
-    return statistics
+    return Statistics(moments, {name: histogram.grid() for name, histogram in histograms.items()})
 
 
 def _some_values(tensor: Array, count: int, rng: np.random.Generator) -> Array:

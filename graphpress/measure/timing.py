@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphpress.measure.runtime import PLAIN, Runtime, Session
+from graphpress.measure.runtime import PLAIN, GivingWay, Runtime, Session
 from graphpress.util.arrays import Feed
 
 MIN_PAIRS, MAX_PAIRS = 5, 300
@@ -17,10 +18,10 @@ class Stopwatch:
     def __init__(self, original: Session, feed: Feed, runtime: Runtime = PLAIN) -> None:
         self.feed, self.runtime = feed, runtime
         self._original = original
-        start, times = time.monotonic(), list[float]()
-        while len(times) < MIN_PAIRS or (len(times) < MAX_PAIRS and time.monotonic() - start < 0.5):
-            times.append(self._time_ms(self._original))
-        self.original_ms = float(np.median(times))
+        self.original_ms = self._median_ms(original, 0.5)
+
+    def _median_ms(self, session: Session, seconds: float) -> float:
+        return _median(lambda: self._time_ms(session), seconds)
 
     def _time_ms(self, session: Session) -> float:
         session.run(None, self.feed)  # the other model has just pushed this one out of the caches
@@ -30,11 +31,19 @@ class Stopwatch:
 
     def latency_ms(self, model: bytes, seconds: float) -> float:
         """The median ratio to the original's time, multiplied by `original_ms`."""
-        session, ratios = self.runtime.open(model), list[float]()
-        start = time.monotonic()
-        while len(ratios) < MIN_PAIRS or (len(ratios) < MAX_PAIRS and time.monotonic() - start < seconds):
-            ratios.append(self._time_ms(session) / self._time_ms(self._original))
-        return float(np.median(ratios)) * self.original_ms
+        if isinstance(self._original, GivingWay):  # the two do not fit in memory, so one follows the other
+            ms = self._median_ms(self.runtime.open(model), seconds / 2)
+            return ms / self._median_ms(self._original, seconds / 2) * self.original_ms
+        session = self.runtime.open(model)
+        return _median(lambda: self._time_ms(session) / self._time_ms(self._original), seconds) * self.original_ms
+
+
+def _median(measure: Callable[[], float], seconds: float) -> float:
+    values = [measure()]
+    start = time.monotonic()
+    while len(values) < MIN_PAIRS or (len(values) < MAX_PAIRS and time.monotonic() - start < seconds):
+        values.append(measure())
+    return float(np.median(values))
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from graphpress.errors import InputError
+from graphpress.network.external import tensor_of
 from graphpress.util.arrays import Array
 
 
@@ -62,7 +63,7 @@ class Network:
         needed = {name for node in self.nodes for name in reads(node)} | {value.name for value in graph.output}
         for name, array in self.constants.items():
             if name in needed:
-                graph.initializer.append(numpy_helper.from_array(array, name))
+                graph.initializer.append(tensor_of(array, name))
         return model
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from dataclasses import dataclass
@@ -12,7 +13,16 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from graphpress.errors import InputError
-from graphpress.network.onnx_limits import DAMAGED, MAX_DEPTH, check_size, checked_tensors, unpacked_size
+from graphpress.network.external import LEAST_BYTES, Span, link
+from graphpress.network.onnx_limits import (
+    DAMAGED,
+    MAX_BYTES,
+    MAX_DEPTH,
+    check_memory,
+    check_size,
+    checked_tensors,
+    unpacked_size,
+)
 
 EXPORT = "Export the model to ONNX first"
 OTHER_FORMATS = {  # by how a file starts
@@ -30,39 +40,50 @@ OTHER_FORMATS = {  # by how a file starts
     rb".{4}ORTM": "in ONNX Runtime's own format, which cannot be edited. Give the .onnx file that it was made from",
     rb"\s*ir_version:": "ONNX as text. Save it in binary form, with onnx.save(model, 'model.onnx')",
 }
+LARGE_BYTES = MAX_BYTES  # a larger model is worked on a part at a time
 
 
 @dataclass(frozen=True)
 class OnnxFile:
-    model: onnx.ModelProto  # with the external data loaded
+    model: onnx.ModelProto  # with the external data loaded, unless it is large
     size_bytes: int  # of the file and of the external data that it names
-
-
-@dataclass(frozen=True)
-class _Span:
-    file: Path
-    offset: int
-    length: int
+    large: bool = False  # whether its weights stay in their files
+    folder: object = None  # a temporary one that holds those files
 
 
 def read_onnx(path: Path) -> OnnxFile:
     try:
         check_size(own_bytes := path.stat().st_size)
         model = _parse(path.read_bytes())
-        external = list(filter(external_data_helper.uses_external_data, checked_tensors(model)))
+        tensors = checked_tensors(model)
+        external = list(filter(external_data_helper.uses_external_data, tensors))
         files = {location: _external_file(path, location) for location in dict.fromkeys(map(_location, external))}
-        check_size(size_bytes := own_bytes + sum(file.stat().st_size for file in set(files.values())))
+        size_bytes = own_bytes + sum(file.stat().st_size for file in set(files.values()))
         spans = [_span(files[_location(tensor)], tensor) for tensor in external]
-        check_size(own_bytes + sum(span.length for span in spans), "unpacks to")  # tensors may share their bytes
+        unpacked_bytes = own_bytes + sum(span.length for span in spans)  # tensors may share their bytes
+        weights = {id(x): x for x in model.graph.initializer} if unpacked_bytes > LARGE_BYTES else {}
+        linked = [id(x) in weights and _is_mappable(x, span) for x, span in zip(external, spans, strict=True)]
+        sizes = [max(span.length, unpacked_size(x, x.dims)) for x, span in zip(external, spans, strict=True)]
+        check_size(own_bytes + sum(sizes) - sum(itertools.compress(sizes, linked)), "unpacks to")
+        if large := any(linked):
+            check_memory(unpacked_bytes)
     except InputError as error:
         raise InputError(f"{path} {error}.") from None
-    for tensor, span in zip(external, spans, strict=True):
-        with span.file.open("rb") as stream:
-            stream.seek(span.offset)
-            tensor.raw_data = stream.read(span.length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    return OnnxFile(model, size_bytes)
+    for tensor in (tensor for tensor in tensors if not external_data_helper.uses_external_data(tensor)):
+        tensor.ClearField("external_data")  # what is left of it was never checked
+    for tensor, span, stays in zip(external, spans, linked, strict=True):
+        if stays:
+            link(tensor, span.summed())
+        else:
+            tensor.raw_data = b"".join(span.pieces())
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return OnnxFile(model, size_bytes, large)
+
+
+def _is_mappable(tensor: onnx.TensorProto, span: Span) -> bool:
+    """Elements of less than a byte are packed in the file, and would not be in an array."""
+    return span.length >= LEAST_BYTES and span.length == unpacked_size(tensor, tensor.dims)
 
 
 def _other_format(head: bytes) -> str:
@@ -114,7 +135,7 @@ def _external_file(path: Path, location: str) -> Path:
     return file
 
 
-def _span(file: Path, tensor: onnx.TensorProto) -> _Span:
+def _span(file: Path, tensor: onnx.TensorProto) -> Span:
     entries, file_bytes = {entry.key: entry.value for entry in tensor.external_data}, file.stat().st_size
     wanted = unpacked_size(tensor, tensor.dims)
     try:
@@ -127,4 +148,4 @@ def _span(file: Path, tensor: onnx.TensorProto) -> _Span:
             meaning = _other_format(stream.read(64))
         fault = meaning or f"truncated or damaged: it ends before tensor {tensor.name!r} does. Copy it again"
         raise InputError(f"keeps its weights in another file, and {entries['location']} is {fault}")
-    return _Span(file, offset, length)
+    return Span(file, offset, length)

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterable, Iterator
 
 import onnx
+import psutil
 from google.protobuf.message import Message
 from onnx import helper
 
 from graphpress.errors import InputError
 from graphpress.network.network import subgraphs, walk
 
-MAX_BYTES = 2_000_000_000  # protobuf holds 2 GiB, and the model is held as one message
+MAX_BYTES = 2_000_000_000  # of what a model holds itself, as protobuf takes 2 GiB
+MEMORY_PER_BYTE = 1.5  # that a run on a larger model needs
 MAX_NODES = 100_000  # with subgraphs, and with functions counted at each call
 MAX_DEPTH = 24  # of subgraphs and function calls
 MAX_MESSAGES = 30 * MAX_NODES
@@ -31,17 +33,31 @@ def checked_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
             raise InputError(f"has more than {MAX_MESSAGES:,} parts, which is the limit. Compress it piece by piece")
         if isinstance(message, onnx.TensorProto):
             tensors.append(message)
-            unpacked_bytes += unpacked_size(message, message.dims)
+            unpacked_bytes += unpacked_size(message, message.dims) * (message.data_location != message.EXTERNAL)
         elif isinstance(message, onnx.SparseTensorProto):
             unpacked_bytes += unpacked_size(message.values, message.dims)
     check_size(unpacked_bytes, "unpacks to")
     return tensors
 
 
+def _amount(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:.2f} GB" if size_bytes < 1e15 else "petabytes"
+
+
 def check_size(size_bytes: int, verb: str = "holds") -> None:
     if size_bytes > MAX_BYTES:
-        amount = f"{size_bytes / 1e9:.2f} GB" if size_bytes < 1e15 else "petabytes"
-        raise InputError(f"{verb} {amount} and the limit is 2 GB. Compress its parts one by one")
+        raise InputError(
+            f"{verb} {_amount(size_bytes)}, and the limit is 2 GB beside the external data of the main graph's "
+            "initializers. Save the weights as such, with onnx.save(..., save_as_external_data=True)"
+        )
+
+
+def check_memory(size_bytes: int) -> None:
+    if MEMORY_PER_BYTE * size_bytes > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"holds {_amount(size_bytes)} and needs {MEMORY_PER_BYTE} times that in memory, but this machine has "
+            f"{_amount(total)}. Use a larger one, or compress its parts one by one"
+        )
 
 
 def unpacked_size(tensor: onnx.TensorProto, dims: Iterable[int]) -> int:

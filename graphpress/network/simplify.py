@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, inliner, numpy_helper, version_converter
 
 from graphpress.errors import InputError, first_line
+from graphpress.network.external import Keep, array_of
 from graphpress.network.network import (
     Names,
     Network,
@@ -24,14 +25,13 @@ IR_VERSION = 8  # the first that goes with that opset
 SMALL = 64  # elements; constants up to this size may be shapes or axes, which other operators need to see
 
 
-def simplify(model: onnx.ModelProto) -> Network:
+def simplify(model: onnx.ModelProto, keep: Keep = np.asarray) -> Network:
+    """Every new weight passes through `keep`."""
     network = _split(inliner.inline_local_functions(model) if model.functions else model)
     _lift_constants(network)
     _raise_opset(network)
-    _fold_constant_moves(network)
-    _tie_tables(network)
-    _plain_gemms(network)
-    _fold_batch_norms(network)
+    for step in (_fold_constant_moves, _tie_tables, _plain_gemms, _fold_batch_norms):
+        step(network, keep)
     network.nodes = sort_and_prune(network.nodes, network.outputs)
     readers = network.readers()
     network.constants = {name: array for name, array in network.constants.items() if name in readers}
@@ -41,7 +41,7 @@ def simplify(model: onnx.ModelProto) -> Network:
 def _split(model: onnx.ModelProto) -> Network:
     graph = model.graph
     try:
-        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        constants = {tensor.name: array_of(tensor) for tensor in graph.initializer}
     except (ValueError, TypeError) as error:
         raise InputError(f"The model's weights are damaged ({first_line(error)}). Export it again.") from error
     shell = onnx.ModelProto(**{field.name: value for field, value in model.ListFields() if field.name != "graph"})
@@ -124,7 +124,7 @@ def _raise_opset(network: Network) -> None:
     _lift_constants(network)
 
 
-def _fold_constant_moves(network: Network) -> None:
+def _fold_constant_moves(network: Network, keep: Keep) -> None:
     """Look through an Identity on a constant, and through a Transpose that is a constant's only reader."""
     aliases: dict[str, str] = {}
     for node in network.nodes:
@@ -137,13 +137,13 @@ def _fold_constant_moves(network: Network) -> None:
     for node in network.nodes:
         if is_op(node, "Transpose") and node.input[0] in network.constants and len(readers[node.input[0]]) == 1:
             moved = network.constants.pop(node.input[0]).transpose(attribute(node, "perm"))
-            network.constants[node.output[0]] = np.ascontiguousarray(moved)
+            network.constants[node.output[0]] = keep(np.ascontiguousarray(moved))
         else:
             kept.append(node)
     network.nodes = kept
 
 
-def _tie_tables(network: Network) -> None:
+def _tie_tables(network: Network, keep: Keep) -> None:
     """A table whose transpose scores the outputs is stored once, as that layer's weight, and looked up through it."""
     constants, readers, names = network.constants, network.readers(), Names(network.names())
     moved = {
@@ -159,14 +159,14 @@ def _tie_tables(network: Network) -> None:
             shared, weight = moved.get(node.input[1]) == name, constants.get(node.input[1], table[0])
             if len(readers[name]) == 1 + shared and (shared or np.array_equal(weight, table.T)):
                 node.input[1] = names.fresh()
-                constants[node.input[1]] = np.ascontiguousarray(constants.pop(name).T)
+                constants[node.input[1]] = keep(np.ascontiguousarray(constants.pop(name).T))
                 place = network.nodes.index(lookup)
                 network.nodes.insert(place, helper.make_node("Transpose", [node.input[1]], [name]))
                 break
     network.nodes = sort_and_prune(network.nodes, network.outputs)
 
 
-def _plain_gemms(network: Network) -> None:
+def _plain_gemms(network: Network, keep: Keep) -> None:
     """Fold alpha, beta and transB of a Gemm into its own weight, leaving x @ weight + bias."""
     readers, names, constants = network.readers(), Names(network.names()), network.constants
     for node in network.nodes:
@@ -178,7 +178,7 @@ def _plain_gemms(network: Network) -> None:
         matrix = constants[weight].T if attribute(node, "transB", 0) else constants[weight]
         if bias and constants[bias].ndim == 2 and len(constants[bias]) > 1:
             continue
-        constants[weight] = np.ascontiguousarray(matrix * np.float32(attribute(node, "alpha", 1.0)))
+        constants[weight] = keep(np.ascontiguousarray(matrix * np.float32(attribute(node, "alpha", 1.0))))
         if bias:
             node.input[2] = names.fresh()
             row = constants[bias].reshape(-1) * np.float32(attribute(node, "beta", 1.0))
@@ -186,7 +186,7 @@ def _plain_gemms(network: Network) -> None:
         del node.attribute[:]
 
 
-def _fold_batch_norms(network: Network) -> None:
+def _fold_batch_norms(network: Network, keep: Keep) -> None:
     """A BatchNormalization left after a Conv would keep that Conv out of the int8 kernels."""
     readers, names, constants = network.readers(), Names(network.names()), network.constants
     convs = {node.output[0]: node for node in network.nodes if is_op(node, "Conv")}
@@ -205,7 +205,7 @@ def _fold_batch_norms(network: Network) -> None:
         gain = gamma / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
         weight = constants[conv.input[1]]
         bias = constants[conv.input[2]] if len(conv.input) > 2 and conv.input[2] else 0.0
-        constants[conv.input[1]] = (weight * gain.reshape(-1, *[1] * (weight.ndim - 1))).astype(weight.dtype)
+        constants[conv.input[1]] = keep((weight * gain.reshape(-1, *[1] * (weight.ndim - 1))).astype(weight.dtype))
         set_input(conv, 2, names.fresh())
         constants[conv.input[2]] = ((bias - mean) * gain + beta).astype(weight.dtype)
         conv.output[0] = node.output[0]

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphpress.deploy.sizes import encoded_bytes
 from graphpress.graph.graph import MEMORY, Costs
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.macs import count_macs
@@ -131,10 +130,11 @@ class Bench:
     def _costs(self, plan: Array, model: bytes) -> Costs:
         """All are measured, but for the latency on another device."""
         work, macs = self.work, count_macs(model, self.work.feed)
+        size = work.size_of(model, work.deployment.size_as)
         if model == work.original:
-            return self.profile.graph.original | {"bytes": encoded_bytes(model, work.deployment.size_as), "macs": macs}
+            return self.profile.graph.original | {"bytes": size, "macs": macs}
         ms = Tables(self.profile.graph).totals(plan)[COLUMNS["latency_ms"]] if work.table else self.latency_ms(model)
-        costs = {"bytes": encoded_bytes(model, work.deployment.size_as), "latency_ms": float(ms), "macs": macs}
+        costs = {"bytes": size, "latency_ms": float(ms), "macs": macs}
         return costs | ({MEMORY: resident_bytes(model)} if MEMORY in self._request.budgets else {})
 
     def validate(self, model: bytes, label: str) -> Quality:

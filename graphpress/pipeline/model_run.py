@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphpress.graph.budgets import miss_text, resolve, with_noise
 from graphpress.graph.graph import Costs
 from graphpress.graph.json_form import graph_text
 from graphpress.metrics.quality import DEAD
+from graphpress.network.external import DATA_SUFFIX, Portable
 from graphpress.network.layers import Skipped
 from graphpress.pipeline.bench import Bench
 from graphpress.pipeline.front import play_front
@@ -35,7 +37,7 @@ from graphpress.store.memo import Memo
 from graphpress.store.shelf import cache_folder
 from graphpress.util import provenance
 from graphpress.util.progress import Progress
-from graphpress.util.run_folder import FRONT, HUB, RunFolder
+from graphpress.util.run_folder import FRONT, HUB, MODEL, RunFolder
 
 DEFAULT_DROP = 1.0
 NEAR_MISS = 2.0  # a model further out than this is of no use to keep
@@ -54,7 +56,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
         if request.cache_bytes
         else Memo(folder.unfinished, progress)
     )
-    work = load_workload(request, cache, progress, searches.executor)
+    work = load_workload(request, cache, progress, searches.executor, folder.unfinished)
     if request.plan:
         check_architecture(request, work.weight_shapes)
     elif not request.budgets and request.max_drop is None:
@@ -66,7 +68,7 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     profile, findings = make_profile(request, work, cache, checkpoints, progress)
     folder.write("graph.json", graph_text(profile.graph))  # the profile is worth having even if the run stops here
     if work.exported:
-        folder.write("exported.onnx", work.original)
+        _write_model(work, folder, "exported.onnx", work.original)
     with closing(Bench(request, work, profile, findings, checkpoints, progress)) as bench:
         predictor = OutputSum(bench, findings) if request.predictor == "p1" else request.predictor
         rounds = Rounds(bench, searches, folder, progress, predictor)
@@ -90,6 +92,14 @@ def run_on_model(request: Request, folder: RunFolder, searches: Searches, progre
     shapes = {name: x.shape for name, x in work.stopwatch.feed.items()}
     outcome = replace(outcome, device=device, timed_shapes=work.table.input_shapes if work.table else shapes)
     return replace(outcome, skipped=work.skipped + frozen, layer_notes=notes, uncompressed=profile.uncompressed)
+
+
+def _write_model(work: Workload, folder: RunFolder, name: str, model: bytes) -> Path:
+    if work.spill:
+        portable = Portable.of(model, Path(name).name)
+        model = portable.model
+        folder.write(name + DATA_SUFFIX, portable.weights())
+    return folder.write(name, model)
 
 
 def _warn_of_latency(work: Workload, outcome: Outcome, progress: Progress) -> None:
@@ -132,18 +142,19 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
         return request if tuned else replace(request, finetune_epochs=0.0)
 
     plan = plan_document(as_built(best), best, request.budgets, request.max_drop)
-    outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=len(model))
+    outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=work.size_of(model))
     outcome = replace(outcome, finetuning=finetuning if (best.plan == ranking[0].plan).all() else None)
     if outcome.miss:
-        kept = overshoot(best.costs, budgets) <= NEAR_MISS and folder.write("closest.onnx", model)
+        kept = overshoot(best.costs, budgets) <= NEAR_MISS and _write_model(work, folder, "closest.onnx", model)
         untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]
         remedies = f", or add {'--techniques all' if work.has_data else '--data'}" * untried + (
             f", or take {kept}" if kept else ""
         )
         return replace(outcome, miss=f"{outcome.miss}{remedies}.")
-    for name, content in (work.hub_files and work.hub_files | dict.fromkeys(MODEL_NAMES, model)).items():
+    for name, content in work.hub_files.items():
         folder.write(f"{HUB}/{name}", content)
-    folder.write("model.onnx", model)
+    for name in (*(f"{HUB}/{name}" for name in MODEL_NAMES if work.hub_files), MODEL):
+        _write_model(work, folder, name, model)
     outcome = replace(
         outcome, phases={} if work.table else work.stopwatches.phase_ms(model, min(3, 0.01 * clock.left_s))
     )
@@ -152,7 +163,7 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     with clock.abandonable():
         wanted = request.pareto and not clock.interrupted
         for number, trial in enumerate(play_front(rounds, best, request.pareto, request.minimize) if wanted else (), 1):
-            folder.write(name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
+            _write_model(work, folder, name := f"{FRONT}/{number}.onnx", content := bench.build(trial.plan))
             folder.write(
                 f"{FRONT}/{number}.json", json.dumps(plan_document(as_built(trial), trial, {}, None), indent=1) + "\n"
             )

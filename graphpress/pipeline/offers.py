@@ -51,6 +51,7 @@ class Offers:
     timed: bool  # whether latency is limited or minimised
     computes: tuple[Compute, ...]  # that the search may choose
     grouped: bool  # whether dense layers may have a scale per group of inputs
+    large: bool  # whether the model is, so that a weight which is restored to floats takes too much memory
 
     def wants(self, technique: str) -> bool:
         pinned = {pin.approximation.technique for pin in self.layers.values() if pin.approximation}
@@ -72,6 +73,12 @@ class Offers:
                 if all(reasons.values()):
                     raise InputError(f"{node.id!r} cannot take its setting: {reasons[menus[-1][0]]}. Give it another.")
                 menus[-1] = [n for n, reason in reasons.items() if not reason]
+                if (
+                    self.large
+                    and index not in self.layers
+                    and any(meanings[n].setting.compute != "float" for n in menus[-1])
+                ):
+                    menus[-1] = [n for n in menus[-1] if not n or meanings[n].setting.compute != "float"]
         untouched = {index for index, pin in self.layers.items() if pin.untouched}
         uncompressed = {node.id: node.options[0].costs for node in profile.graph.nodes}
         return replace(profile.restricted(menus), untouched=untouched, uncompressed=uncompressed)
@@ -103,14 +110,16 @@ def make_offers(request: Request, work: Workload) -> Offers:
                 widths |= {w.id: len(w.units) for w in work.coupling.widths if index in w.inputs or index in w.outputs}
     timed = "latency_ms" in (request.budgets or request.minimize)
     techniques = request.techniques or frozenset({"precision"})
-    # Without data, nothing says what rounding the activations loses, so that is done only for a latency budget.
+    # Without data, nothing says what rounding the activations loses, so that is done only for time or memory.
     blind: tuple[Compute, ...] = (
-        ("float", "dynamic", "nbits") if request.budgets.keys() & {"latency_ms", MEMORY} else ("float",)
+        ("float", "dynamic", "nbits") if work.spill or request.budgets.keys() & {"latency_ms", MEMORY} else ("float",)
     )
     computes = tuple(SUFFIXES) if work.has_data else blind
-    grouped = request.deployment.ort_operators or bool(cache_inputs(work.feed))
+    grouped = request.deployment.ort_operators or (bool(cache_inputs(work.feed)) and not work.spill)
     grouped = grouped or any(pin.precision and pin.precision.group for pin in layers.values())
-    offers = Offers(techniques, layers, widths, request.prune_range, request.ranking, timed, computes, grouped)
+    offers = Offers(
+        techniques, layers, widths, request.prune_range, request.ranking, timed, computes, grouped, bool(work.spill)
+    )
     static = any(pin.precision and pin.precision.compute == "static" for pin in layers.values())
     cut = any(widths.get(width.id, np.inf) < len(width.units) for width in (work.coupling.widths if widths else ()))
     if not work.has_data and (static or cut or any(pin.approximation for pin in layers.values())):
@@ -146,7 +155,9 @@ def _layer_pin(pin: Pin, work: Workload, index: int) -> LayerPin:
         return LayerPin(None, Setting(8 * work.network.constants[layer.weight].itemsize), untouched=True)
     approximation, precision = _parse(pin.setting)
     refusal = ""
-    if approximation and not layer.refittable:
+    if approximation and work.spill:
+        refusal = "a model over 2 GB is only rounded"
+    elif approximation and not layer.refittable:
         refusal = layer.note or "it is a table"
     elif approximation:
         site = site_of(work.network, layer, work.facts)

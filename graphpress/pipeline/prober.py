@@ -47,8 +47,10 @@ class Prober:
             )
 
     def losses(self, probes: Sequence[Probe], feeds: int, label: str) -> dict[Hashable, float]:
-        metric, losses = self._work.metric, {}
-        for key, answers in self.answers(probes, feeds, label) if probes else ():
-            pairs = zip(self.originals(feeds), answers, strict=False)
+        if not probes:
+            return {}
+        metric, originals, losses = self._work.metric, self.originals(feeds), {}
+        for key, answers in self.answers(probes, feeds, label):
+            pairs = zip(originals, answers, strict=False)
             losses[key] = self.scale * float(np.mean([metric.loss(*pair, self.temperature) for pair in pairs]))
         return losses

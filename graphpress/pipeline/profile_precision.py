@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,31 +9,24 @@ import numpy as np
 from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
-from graphpress.measure.macs import count_macs, macs_by_layer, uncounted_ops
+from graphpress.measure.macs import macs_by_layer, uncounted_ops
 from graphpress.measure.sensitivity import WEIGHT_PROBE, Sensitivity, rounding_probes, sensitivities
-from graphpress.measure.statistics import Statistics, gather_statistics
-from graphpress.network.flow import Flow, trace_flow
+from graphpress.network.flow import trace_flow
 from graphpress.network.layers import Layer
 from graphpress.pipeline import prober as probing
+from graphpress.pipeline.layer_rounding import round_layers
 from graphpress.pipeline.prober import Prober
 from graphpress.pipeline.profile import Meaning, Profile, option_for, short
 from graphpress.pipeline.workload import Workload
 from graphpress.store.memo import Memo
 from graphpress.techniques.build import Builder
-from graphpress.techniques.grids import Grid
 from graphpress.techniques.moments import Moments
-from graphpress.techniques.settings import BITS, SUFFIXES, Setting, computes_of
-from graphpress.techniques.variants import Variants, groupings_of, make_variants
+from graphpress.techniques.settings import SUFFIXES, Setting, computes_of
 from graphpress.util import provenance
-from graphpress.util.parallel import parallel_map
-from graphpress.util.progress import Progress, counted
+from graphpress.util.progress import Progress
 
 MAX_FITTING_SAMPLES = 1024
-STATISTICS_SAMPLES, STATISTICS_TOKENS, STATISTICS_MACS = 256, 16_384, 4e11  # whichever takes the most samples
-TIMING_GRID = Grid(0.1, 128)  # without data, static int8 is still timed, though never offered
 ANCHOR_MACS, MIN_ANCHOR_SAMPLES = 2e11, 96
-ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
-ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
 
 
 @dataclass(frozen=True)
@@ -54,11 +46,9 @@ def profile_precision(work: Workload, grouped: bool, cache: Memo, progress: Prog
     spare = calibration.feeds_for(min(probing.MAX_SAMPLES, max(probing.MIN_SAMPLES, len(calibration.rows) - 512)))
     aside, rest = calibration.split(spare)
     fitting = (rest if len(rest) >= 3 * spare else calibration).split(calibration.feeds_for(MAX_FITTING_SAMPLES))[0]
-    statistics, total_macs, seen = cache.step(
-        "statistics", lambda: _gather(work, flow, fitting, progress), calibration.unpadded
-    )
-    variants = cache.step("rounding", lambda: _round(work, statistics, grouped, progress), grouped)
-    builder = Builder(work.network, work.layers, flow, variants, statistics.grids)
+    rounded = round_layers(work, flow, fitting, grouped, cache, progress)
+    statistics, total_macs = rounded.statistics, rounded.macs
+    builder = Builder(work.network, work.layers, flow, rounded.variants, statistics.grids, spill=work.spill)
     macs, latencies, sizes, fixed_bytes = cache.step("costs", lambda: _costs(work, builder, progress))
     prober = Prober(work, aside, feed_macs := total_macs / work.serving.batch, progress)
     found, prober.scale, probed = cache.step(
@@ -79,7 +69,7 @@ def profile_precision(work: Workload, grouped: bool, cache: Memo, progress: Prog
         meanings.append([meaning for _, meaning in pairs])
     edges = tuple(Edge(*ends, short(latencies.conversion_ms.get(ends, 0.0))) for ends in sorted(flow.edges))
     fixed = {"bytes": fixed_bytes, "latency_ms": short(latencies.fixed_ms), "macs": macs.get(None, 0)}
-    graph = Graph(tuple(nodes), edges, fixed, original, _provenance(work, seen, probed))
+    graph = Graph(tuple(nodes), edges, fixed, original, _provenance(work, rounded.samples, probed))
     return Profile(builder, graph, meanings), Findings(fitting, statistics.moments, found, latencies, prober)
 
 
@@ -87,18 +77,6 @@ def layer_option(layer: Layer, setting: Setting, losses: dict[str, float], costs
     # A dense layer takes and gives floats whatever its kernel, so it converts nothing for its neighbours.
     domain = "int8" if layer.kind == "conv" and setting.compute == "static" else "float"
     return option_for(setting.name, meaning := Meaning(setting, losses), costs, domain), meaning
-
-
-def _gather(work: Workload, flow: Flow, fitting: Samples, progress: Progress) -> tuple[Statistics, int, int]:
-    """The statistics, the model's MACs, and the number of samples seen."""
-    macs = count_macs(work.original, work.feed)
-    samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS * fitting.worth / fitting.real_length)
-    wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS * work.serving.batch / (macs + 1))))
-    feeds = progress.clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16))
-    some = fitting.split(feeds)[0]
-    with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
-        statistics = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some), work.has_data)
-    return statistics, macs, len(some.rows) * work.has_data
 
 
 def _costs(
@@ -127,31 +105,6 @@ def _probe(
     scale = _anchor(work, builder, sensitivities(builder, losses), macs, progress)
     found = sensitivities(builder, {key: scale * loss for key, loss in losses.items()})
     return found, scale, feeds * work.calibration.samples.batch
-
-
-def _round(work: Workload, statistics: Statistics, grouped: bool, progress: Progress) -> list[Variants]:
-    network, clock, hurried = work.network, progress.clock, []
-    spare_s = 0.5 * clock.left_s if math.isfinite(clock.left_s) else 0
-
-    def variants_of(index: int) -> Variants:
-        layer = work.layers[index]
-        weight, bias = network.constants[layer.weight], network.constants[layer.bias.name] if layer.bias else None
-        inputs = weight.size // weight.shape[layer.axis]
-        flops = inputs * (7 * weight.size + layer.groups * inputs**2)
-        compensate = clock.left_s - flops / ROUNDING_FLOPS > spare_s
-        if not compensate and index in statistics.moments:
-            hurried.append(layer)
-        grid = statistics.grids.get(network.nodes[layer.positions[0]].input[0])
-        grid = grid or (None if work.has_data else TIMING_GRID)
-        groupings = groupings_of(layer, weight) if grouped else []
-        return make_variants(layer, weight, bias, statistics.moments.get(index), grid, BITS, groupings, compensate)
-
-    with progress.stage("rounding", len(work.layers), "layers") as bar:
-        variants = list(counted(parallel_map(variants_of, range(len(work.layers)), ROUNDING_WORKERS), bar))
-    if hurried:
-        clock.cuts += 1
-        progress.warn(f"For lack of time, {len(hurried)} layers got no error compensation. Raise --time-limit.")
-    return variants
 
 
 def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: float, progress: Progress) -> float:

@@ -53,7 +53,7 @@ def make_profile(
     def joins() -> bool:
         return _others_join(request, offers, deployed(profile), progress)
 
-    if request.techniques is None and work.has_data and checkpoints.step("techniques", joins):
+    if request.techniques is None and work.has_data and not work.spill and checkpoints.step("techniques", joins):
         saves_work = (offers.timed or "macs" in request.budgets) and work.deployment.target in (None, "x86")
         techniques = frozenset(TECHNIQUES).difference(() if saves_work else LAYOUT_BOUND)
         offers = replace(offers, techniques=techniques, timed=True)  # unasked, no MAC is saved at the price of time

@@ -98,6 +98,13 @@ class Request:
         flags += ["--techniques"] if (self.techniques or {"precision"}) != {"precision"} else []
         return flags + list(map(flag_of, self.data_options.given()))
 
+    def flags_that_need_a_small_model(self) -> list[str]:
+        flags = self._changed("prune_range", "ranking", "finetune_epochs", "trial_finetune_epochs", "workers", "ray")
+        flags += ["--techniques"] * ((self.techniques or {"precision"}) != {"precision"})
+        return (
+            flags + ["--predictor p1"] * (self.predictor == "p1") + ["--size-as"] * (self.deployment.size_as != "file")
+        )
+
     def flags_that_need_a_model(self) -> list[str]:
         flags = (
             self._changed("data", "threads", "techniques", "plan", "trust_input", "device")

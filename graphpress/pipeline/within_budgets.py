@@ -14,7 +14,7 @@ from graphpress.pipeline.trial import Trial, overshoot
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
 LATENCY_AIM = 0.965  # the search aims under a latency budget, and the last check allows for noise above it
-INEXACT_SIZE_AIM = 0.997  # a refit may add a layer's input gains, and downloads are predicted from samples
+INEXACT_SIZE_AIM = 0.997  # a refit may add input gains, external data adds its entries, and downloads are predicted
 FIRST_REFITTED_AIM = 0.97  # pruned latencies are interpolated, and there may be time for only one build
 MARGINS, CHEAP = (0.97, 0.94, 0.91, 0.88), 0.15  # lower aims, taken while the loss rises by at most this share
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
@@ -49,7 +49,7 @@ def _with_cheap_margin(tables: Tables, aims: Costs) -> Costs:
 def play_within_budgets(rounds: Rounds, budgets: Costs) -> None:
     aims = {key: limit * (LATENCY_AIM if key == "latency_ms" else 1) for key, limit in budgets.items()}
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
-    if "bytes" in aims and (refits or rounds.bench.work.deployment.size_as != "file"):
+    if "bytes" in aims and (refits or rounds.bench.work.spill or rounds.bench.work.deployment.size_as != "file"):
         aims["bytes"] *= INEXACT_SIZE_AIM
     learns = rounds.predictor != "none" and rounds.bench.work.has_data  # whether a measurement corrects the losses
     while rounds.played < MAX_ROUNDS and rounds.time_for_another:

@@ -6,6 +6,7 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,11 +19,22 @@ from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of
 from graphpress.measure.cut_check import checked
 from graphpress.measure.facts import gather_facts
-from graphpress.measure.runtime import Runtime, Session, as_bad_input, find_provider, open_session, resident_bytes
+from graphpress.measure.runtime import (
+    GivingWay,
+    Runtime,
+    Session,
+    as_bad_input,
+    find_provider,
+    make_room,
+    open_session,
+    resident_bytes,
+)
 from graphpress.measure.serving import Serving, answerer, groups_of, make_serving
 from graphpress.measure.timing import Stopwatch, Stopwatches
 from graphpress.metrics.choosing import choose_metric
 from graphpress.metrics.metric import Metric
+from graphpress.network.channels import Trace
+from graphpress.network.external import Portable, Spill
 from graphpress.network.facts import Facts
 from graphpress.network.layers import Layer, Skipped, find_layers, weight_shapes
 from graphpress.network.network import Network
@@ -39,6 +51,7 @@ from graphpress.store.memo import Memo
 from graphpress.util.arrays import Feed
 from graphpress.util.parallel import cores
 from graphpress.util.progress import Progress, counted
+from graphpress.util.run_folder import MODEL
 from graphpress.workers.executor import IN_PROCESS, Executor
 
 VALIDATION_TIME = 0.07  # share of the time limit for the original's answers; every measured plan takes about as long
@@ -48,7 +61,9 @@ MIN_SAMPLES, FEW_SAMPLES = 32, 100
 
 @dataclass(frozen=True)
 class Workload:
-    original: bytes  # the user's model in one piece
+    original: bytes  # the user's model, in one piece unless it is large
+    spill: Spill | None  # of a large model, and only of that
+    export_folder: object  # it holds a large export's weights as long as this lives
     size_bytes: int  # in the encoding that budgets count
     exported: bool  # whether the user gave it in another form
     hub_files: dict[str, bytes]  # what goes with a Hugging Face model
@@ -101,6 +116,10 @@ class Workload:
             parts = self.executor.map(partial(answerer, model, runtime, split.serving), groups_of(split.samples, size))
             return list(counted(itertools.chain.from_iterable(parts), bar))
 
+    def size_of(self, model: bytes, encoding: str = "file") -> int:
+        """As it would be written."""
+        return Portable.of(model, MODEL).size_bytes if self.spill else encoded_bytes(model, encoding)
+
     @cached_property
     def original_memory_bytes(self) -> int:
         return resident_bytes(self.original)
@@ -112,6 +131,8 @@ class Workload:
     @cached_property
     def coupling(self) -> Coupling:
         """It is checked on two samples at once where the model allows, as a batch of one hides mistakes in shapes."""
+        if self.spill:
+            return Coupling(Trace(self.facts), np.empty(0, np.int64), [])
         feed, other = self.feed, replace(self.calibration.samples, unpadded=False)[-1]
         other = other if all(other[name].shape == x.shape for name, x in feed.items()) else feed
         with suppress(InputError, ValueError), self.calibration.blamed():
@@ -126,7 +147,10 @@ class Workload:
         return self.feed_seconds * (0.3 + 0.7 * samples.real_share if samples.unpadded else 1)
 
 
-def load_workload(request: Request, cache: Memo, progress: Progress, executor: Executor = IN_PROCESS) -> Workload:
+def load_workload(
+    request: Request, cache: Memo, progress: Progress, executor: Executor = IN_PROCESS, scratch: Path | None = None
+) -> Workload:
+    """A large model needs `scratch`, a folder for its weights."""
     deployment = request.deployment
     table = read_latency_table(deployment.latency_table) if deployment.latency_table else None
     scoring = replace(runtime := Runtime(request.threads, find_provider(deployment.provider)), threads=1)
@@ -137,7 +161,10 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
         given = read_splits(request, source, progress) if request.data else None
         bar.update()
         file, original, session = _read_model(request, source, given, scoring)
-        size_bytes, inputs, network = file.size_bytes, inputs_of(file.model), simplify(file.model)
+        spill = _spill_for(request, scratch) if file.large else None
+        make_room()
+        size_bytes, inputs, export_folder = file.size_bytes, inputs_of(file.model), file.folder
+        network = simplify(file.model, spill or np.asarray)
         del file
         layers, skipped = _compressible(request, network)
         if table:
@@ -148,7 +175,7 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
             with split.blamed():  # a wrong shape must not wait for the end of the run
                 raw = session.run(None, split.samples.first)
         serving = make_serving(deployment, inputs, splits.calibration.samples.first)
-        timed = session if runtime == scoring else runtime.open(original)
+        timed = session if runtime == scoring else _open_original(original, runtime, bool(spill))
         stopwatches = make_stopwatches(timed, splits.calibration, serving, runtime, deployment.timed)
         if table and (fault := table.other_shape({name: x.shape for name, x in stopwatches.budgeted.feed.items()})):
             if deployment.batch_size or deployment.shape or deployment.timed:
@@ -177,9 +204,12 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
     else:
         judge = Judge(choose_metric(network.outputs, answers, splits.validation.samples.truth, raw, "regression"))
         progress.warn("Without --data, only the weights were rounded, and quality is unmeasured.")
+    calibration = _unpadded(splits.calibration, session, judge.metric)
     _check_simplified(network, session, splits.validation, judge.metric, answers[0])
     return Workload(
         original=original,
+        spill=spill,
+        export_folder=export_folder,
         size_bytes=original_bytes(original, size_bytes, deployment.size_as),
         exported=source.exported,
         hub_files=hub_files(source) if source.hub else {},
@@ -194,7 +224,7 @@ def load_workload(request: Request, cache: Memo, progress: Progress, executor: E
         feed_seconds=seconds,
         original_ms=original_ms,
         has_data=bool(given),
-        calibration=_unpadded(splits.calibration, session, judge.metric),
+        calibration=calibration,
         validation=splits.validation,
         test=splits.test,
         judge=judge,
@@ -210,7 +240,19 @@ def _read_model(
     file = source.onnx(splits.calibration.samples if splits else next(stand_ins(source.inputs)))
     original = file.model.SerializeToString()
     with as_bad_input(f"ONNX Runtime cannot load {request.input}", "Export the model again, or upgrade onnxruntime."):
-        return file, original, runtime.open(original)
+        return file, original, _open_original(original, runtime, file.large)
+
+
+def _open_original(model: bytes, runtime: Runtime, large: bool) -> Session:
+    return GivingWay(model, runtime) if large else runtime.open(model)
+
+
+def _spill_for(request: Request, scratch: Path | None) -> Spill:
+    if scratch is None:
+        raise InputError(f"{request.input} is over 2 GB, and only train and compare take such a model.")
+    if flags := request.flags_that_need_a_small_model():
+        raise InputError(f"{request.input} is over 2 GB, so it is only rounded, and cannot take {flags[0]}. Drop it.")
+    return Spill(scratch)
 
 
 def _compressible(request: Request, network: Network) -> tuple[list[Layer], list[Skipped]]:
@@ -240,7 +282,8 @@ def _unpadded(split: Split, session: Session, metric: Metric) -> Split:
 def _check_simplified(network: Network, session: Session, split: Split, metric: Metric, answer: Answer) -> None:
     """The original's own noise is allowed for, as a model may draw random numbers."""
     feeds, remedy = [split.samples.first], "Export the model again with opset 18 or later."
+    noise = metric.loss(answer, answers_of(session, feeds)[0])
     with as_bad_input("The model does not run after conversion to opset 18", remedy):
         simplified = answers_of(open_session(network.to_model().SerializeToString()), feeds)[0]
-    if metric.loss(answer, simplified) > 1e-3 + 10 * metric.loss(answer, answers_of(session, feeds)[0]):
+    if metric.loss(answer, simplified) > 1e-3 + 10 * noise:
         raise InputError(f"The model gives other answers after conversion to opset 18. {remedy}")

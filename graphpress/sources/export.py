@@ -9,16 +9,20 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
 from graphpress.data.samples import Samples
 from graphpress.errors import InputError, first_line
 from graphpress.measure.runtime import open_session
+from graphpress.network.external import Portable, array_of
+from graphpress.network.network import is_op
 from graphpress.network.onnx_file import OnnxFile, read_onnx
 from graphpress.util.arrays import Array, Feed
 
@@ -104,21 +108,42 @@ def _export(flat: _Flat, example: Feed, outputs: list[str], axes: dict[str, dict
     tensors = tuple(torch.tensor(x) for x in example.values())
     outputs = [f"{name}_output" if name in example else name for name in outputs]
     shapes: dict[str, Any] = {"dynamic_shapes": (tuple(axes.values()),)} if dynamo else {"dynamic_axes": axes}
-    with tempfile.TemporaryDirectory() as folder, silenced():
-        path = Path(folder, "model.onnx")
-        names: dict[str, Any] = {"input_names": list(example), "output_names": outputs, "opset_version": OPSET}
-        torch.onnx.export(flat, tensors, path, dynamo=dynamo, **names, **shapes)
-        return in_one_piece(path)
+    names: dict[str, Any] = {"input_names": list(example), "output_names": outputs, "opset_version": OPSET}
+    return exported(lambda path: torch.onnx.export(flat, tensors, path, dynamo=dynamo, **names, **shapes))
 
 
-def in_one_piece(path: Path) -> OnnxFile:
-    """With the size that it has as one file. The exporter's notes hold paths of this machine, and are dropped."""
-    model = read_onnx(path).model
-    graph = model.graph
+def exported(write: Callable[[str], object]) -> OnnxFile:
+    """`write` gets a path as a string, since the tracer writes external data only then."""
+    folder = tempfile.TemporaryDirectory(prefix="graphpress-")
+    with contextlib.ExitStack() as stack, silenced():
+        write(str(path := Path(stack.enter_context(folder), "model.onnx")))
+        if (file := _tidied(path)).large:
+            stack.pop_all()
+        return replace(file, folder=folder)
+
+
+def _tidied(path: Path) -> OnnxFile:
+    """With the size that it has once it is written. The exporter's notes hold local paths, and are dropped."""
+    file = read_onnx(path)
+    graph = file.model.graph
     for item in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         item.ClearField("metadata_props")
         item.ClearField("doc_string")
-    return OnnxFile(model, model.ByteSize())
+    _store_tables_once(graph)
+    size = Portable.of(file.model.SerializeToString(), path.name).size_bytes if file.large else file.model.ByteSize()
+    return replace(file, size_bytes=size)
+
+
+def _store_tables_once(graph: onnx.GraphProto) -> None:
+    """The tracer stores the transpose of a tied table as a second weight, which would inflate the original's size."""
+    looked_up = {node.input[0] for node in graph.node if is_op(node, "Gather")}
+    matrices = [x for x in graph.initializer if len(x.dims) == 2]
+    for table in [x for x in matrices if x.name in looked_up]:
+        for other in [x for x in matrices if x.name not in looked_up and x.dims == table.dims[::-1]]:
+            if other.data_type == table.data_type and np.array_equal(array_of(other), array_of(table).T):
+                graph.node.insert(0, onnx.helper.make_node("Transpose", [table.name], [other.name]))
+                del graph.initializer[[x.name for x in graph.initializer].index(other.name)]
+                matrices = [x for x in matrices if x is not other]
 
 
 def _expected(call: Call, feed: Feed) -> dict[str, Tensor]:

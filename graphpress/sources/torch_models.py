@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from graphpress.data.samples import SURVEYED, Samples
 from graphpress.errors import InputError, first_line
 from graphpress.network.onnx_file import OnnxFile
 from graphpress.network.patches import real_tokens
-from graphpress.sources.export import CHECKED_FEEDS, OPSET, check_export, export_module, in_one_piece, silenced
+from graphpress.sources.export import CHECKED_FEEDS, OPSET, check_export, export_module, exported, silenced
 from graphpress.sources.source import Source
 from graphpress.util.extras import import_extra
 
@@ -88,9 +87,7 @@ def load_program(path: Path, trusted: bool) -> Any:
 def program_source(program: Any) -> Source:
     import_extra("onnxscript", "export", "A program of torch.export")
     try:
-        with tempfile.TemporaryDirectory() as folder, silenced():
-            torch.onnx.export(program, (), path := Path(folder, "model.onnx"), opset_version=OPSET)
-            file = in_one_piece(path)
+        file = exported(lambda path: torch.onnx.export(program, (), path, opset_version=OPSET))
     except Exception as error:
         raise InputError(f"The program cannot be exported to ONNX: {first_line(error)}. Export it yourself.") from error
     inputs = inputs_of(file.model)

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx
 
+from graphpress.network.external import Spill
 from graphpress.network.flow import Flow, operands
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, copy_node, is_op, reads
@@ -43,12 +45,15 @@ class Builder:
     variants: list[Variants]
     grids: dict[str, Grid]
     storage: Storage = field(default_factory=Storage)
+    spill: Spill | None = None  # for a large model
 
     def settings_of(self, index: int) -> list[Setting]:
         """The layer's choices, the original first."""
         layer, variants = self.layers[index], self.variants[index]
         floats = [8 * self.network.constants[layer.weight].itemsize, *([] if variants.half_error is None else [16])]
-        rounded = [Setting(bits, compute) for compute in computes_of(layer) for bits in BITS]
+        rounded = [
+            Setting(bits, compute) for compute in computes_of(layer) for bits in BITS if bits in variants.by_bits
+        ]
         rounded += [Setting(bits, group=size) for bits, size in variants.by_group]
         rounded += [Setting(bits, "nbits", group=size) for bits, size in variants.by_group if bits == NBITS]
         return [*map(Setting, floats), *rounded]
@@ -71,7 +76,7 @@ class Builder:
 class _Rewrite:
     def __init__(self, builder: Builder, settings: Settings) -> None:
         self.builder, self.settings = builder, settings
-        self.writer = Writer(builder.network.names(), builder.storage.is_plain)
+        self.writer = Writer(builder.network.names(), builder.storage.is_plain, builder.spill or np.asarray)
         layers = builder.layers
         self.changed = {layers[index].weight: index for index in settings}
         self.biases = {bias.position: index for index in settings if (bias := layers[index].bias)}

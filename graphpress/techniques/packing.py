@@ -1,8 +1,10 @@
 """Storing codes of 2 to 7 bits in bytes, and the standard operators that unpack them.
 
-Those operators read only constants, so ONNX Runtime runs them once, when it loads the model.
-A code is cut into planes of 4, 2 and 1 bits, lowest first. A plane of w bits is cut into 8 / w runs of equal length,
-and byte i holds element i of each run.
+Those operators read only constants, so ONNX Runtime runs them once, when it loads the model. It keeps all their results
+until it has run the last, so a large weight joins neighbouring codes into words, which are looked up whole.
+
+A word is cut into planes of 16, 8, 4, 2 and 1 bits, lowest first. A plane of w < 8 bits is cut into 8 / w runs of equal
+length, and byte i holds element i of each run.
 """
 
 from __future__ import annotations
@@ -16,45 +18,69 @@ from onnx import TensorProto
 from graphpress.techniques.writer import Writer
 from graphpress.util.arrays import Array
 
+# A table of words takes 150 bytes of nodes in the file, and up to half a megabyte while the model loads.
+WORDS_FROM, LONG_WORDS_FROM = 2**18, 2**22  # codes in a weight
+
 
 @dataclass(frozen=True)
 class Packed:
     bits: int
     shape: tuple[int, ...]
-    planes: tuple[Array, ...]  # uint8; at 8 bits, the codes themselves
+    planes: tuple[Array, ...]  # unsigned; at 8 bits, the codes themselves
     table: Array  # int8: the level of each code
 
 
-def _plane_widths(bits: int) -> list[int]:
-    return [width for width in (4, 2, 1) if bits & width]
+def _layout(bits: int, size: int) -> tuple[int, int, list[int]]:
+    """The codes in a word, the number of words with their padding, and the widths of the planes."""
+    joined = 1 if size < WORDS_FROM else 2 if bits >= 4 else 4
+    joined *= 2 if joined * bits == 8 and size >= LONG_WORDS_FROM else 1
+    return joined, 8 * -(-size // (8 * joined)), [width for width in (16, 8, 4, 2, 1) if joined * bits & width]
+
+
+def _plane_type(width: int) -> type[np.unsignedinteger]:
+    return np.uint16 if width == 16 else np.uint8
+
+
+def _shifts(width: int) -> Array:
+    return np.arange(0, 8, width, dtype=np.uint8)[:, None]
 
 
 def pack(codes: Array, table: Array, bits: int) -> Packed:
     if bits == 8:
         return Packed(bits, codes.shape, (np.ascontiguousarray(codes),), table)
-    rest = np.pad(codes.reshape(-1), (0, -codes.size % 8))
+    joined, count, widths = _layout(bits, codes.size)
+    padded, rest = np.pad(codes.reshape(-1), (0, joined * count - codes.size)), np.zeros(count, np.uint16)
+    for place in range(joined):
+        rest |= padded[place::joined].astype(np.uint16) << np.uint16(bits * place)
     planes = []
-    for width in _plane_widths(bits):
-        runs = (rest & np.uint8(2**width - 1)).reshape(8 // width, -1)
-        planes.append(np.bitwise_or.reduce(runs << np.arange(0, 8, width, dtype=np.uint8)[:, None]))
-        rest >>= np.uint8(width)
+    for width in widths:
+        runs = (rest & np.uint16(2**width - 1)).astype(_plane_type(width)).reshape(len(_shifts(width)), -1)
+        planes.append(np.bitwise_or.reduce(runs << _shifts(width)))
+        rest >>= np.uint16(width % 16)
     return Packed(bits, codes.shape, tuple(planes), table)
 
 
 def unpack(packed: Packed) -> Array:
     """The int8 levels."""
-    codes, offset = packed.planes[0], 0
-    for width, plane in zip(_plane_widths(packed.bits), packed.planes, strict=False):
-        part = ((plane >> np.arange(0, 8, width, dtype=np.uint8)[:, None]) & np.uint8(2**width - 1)).reshape(-1)
-        codes, offset = codes | (part << np.uint8(offset)) if offset else part, offset + width
-    levels: Array = packed.table[codes.reshape(-1)[: math.prod(packed.shape)].reshape(packed.shape)]
+    if packed.bits == 8:
+        return np.asarray(packed.table[packed.planes[0]])
+    joined, count, widths = _layout(packed.bits, size := math.prod(packed.shape))
+    words, offset = np.zeros(count, np.uint16), 0
+    for width, plane in zip(widths, packed.planes, strict=True):
+        words |= ((plane >> _shifts(width)) & np.uint16(2**width - 1)).reshape(-1) << np.uint16(offset)
+        offset += width
+    codes = np.arange(2**offset)[:, None] >> packed.bits * np.arange(joined) & 2**packed.bits - 1
+    levels: Array = packed.table[codes].take(words, 0).reshape(-1)[:size].reshape(packed.shape)
     return levels
 
 
 def blank(shape: tuple[int, ...], bits: int) -> Packed:
     """As large as a packed weight of this shape, but taking no memory."""
-    sizes: list[tuple[int, ...]] = [(-(-math.prod(shape) // 8) * width,) for width in _plane_widths(bits)] or [shape]
-    return Packed(bits, shape, tuple(np.broadcast_to(np.uint8(1), size) for size in sizes), np.ones(2**bits, np.int8))
+    _, count, widths = _layout(bits, math.prod(shape))
+    planes = [np.broadcast_to(_plane_type(width)(1), count * min(width, 8) // 8) for width in widths]
+    return Packed(
+        bits, shape, (np.broadcast_to(np.uint8(1), shape),) if bits == 8 else tuple(planes), np.ones(2**bits, np.int8)
+    )
 
 
 def write_levels(writer: Writer, packed: Packed, unsigned: bool = False) -> str:
@@ -67,20 +93,51 @@ def _write_levels(writer: Writer, packed: Packed, unsigned: bool) -> str:
         return writer.constant(packed.planes[0] if unsigned else (packed.planes[0] ^ np.uint8(128)).view(np.int8))
     if writer.is_plain(packed):
         return writer.constant(unpack(packed))
-    widths, size = _plane_widths(packed.bits), math.prod(packed.shape)
-    codes, offset = "", 0
-    for width, plane in zip(widths, packed.planes, strict=True):
-        shifts = writer.shared(np.arange(0, 8, width, dtype=np.uint8)[:, None])
-        part = writer.op("BitShift", writer.constant(plane), shifts, direction="RIGHT")
-        part = writer.op("BitwiseAnd", part, writer.shared(np.uint8(2**width - 1)))
-        if len(widths) > 1 or size % 8:
-            part = writer.op("Reshape", part, writer.shared(np.array([-1], np.int64)))
-        if codes:
-            part = writer.op("BitShift", part, writer.shared(np.uint8(offset)), direction="LEFT")
-            part = writer.op("BitwiseOr", codes, part)
-        codes, offset = part, offset + width
-    if size % 8:
+    joined, count, widths = _layout(packed.bits, size := math.prod(packed.shape))
+    planes, padded, table = (
+        list(zip(widths, packed.planes, strict=True)),
+        joined * count > size,
+        writer.constant(packed.table),
+    )
+    if joined == 1:
+        words = _integers(writer, _write_narrow_planes(writer, planes, flat=False))
+    else:
+        words = _integers(writer, writer.constant(packed.planes[0]))
+        table = writer.op("Gather", table, _write_codes_of_words(writer, packed.bits, joined))
+        if planes[1:]:
+            high = _integers(writer, _write_narrow_planes(writer, planes[1:], flat=True))
+            words = writer.op("Add", words, writer.op("Mul", high, writer.shared(np.int32(256))))
+    levels = writer.op("Gather", table, words)
+    if padded:
         start, end = writer.shared(np.array([0], np.int64)), writer.constant(np.array([size], np.int64))
-        codes = writer.op("Slice", codes, start, end)
-    levels = writer.op("Gather", writer.constant(packed.table), writer.op("Cast", codes, to=TensorProto.INT32))
+        levels = writer.op("Slice", _flat(writer, levels), start, end)
     return writer.op("Reshape", levels, writer.constant(np.array(packed.shape, np.int64)))
+
+
+def _integers(writer: Writer, name: str) -> str:
+    return writer.op("Cast", name, to=TensorProto.INT32)
+
+
+def _flat(writer: Writer, name: str) -> str:
+    return writer.op("Reshape", name, writer.shared(np.array([-1], np.int64)))
+
+
+def _write_narrow_planes(writer: Writer, planes: list[tuple[int, Array]], flat: bool) -> str:
+    whole, offset = "", 0
+    for width, plane in planes:
+        part = writer.op("BitShift", writer.constant(plane), writer.shared(_shifts(width)), direction="RIGHT")
+        part = writer.op("BitwiseAnd", part, writer.shared(np.uint8(2**width - 1)))
+        part = _flat(writer, part) if flat or len(planes) > 1 else part
+        if whole:
+            part = writer.op("BitShift", part, writer.shared(np.uint8(offset)), direction="LEFT")
+            part = writer.op("BitwiseOr", whole, part)
+        whole, offset = part, offset + width
+    return whole
+
+
+def _write_codes_of_words(writer: Writer, bits: int, joined: int) -> str:
+    """(2 ** (bits * joined), joined)"""
+    words = writer.op("Range", *(writer.shared(np.int32(x)) for x in (0, 2 ** (bits * joined), 1)))
+    words = writer.op("Reshape", words, writer.shared(np.array([-1, 1], np.int64)))
+    codes = writer.op("Div", words, writer.shared(np.int32(1) << bits * np.arange(joined, dtype=np.int32)))
+    return writer.op("Mod", codes, writer.shared(np.int32(2**bits)))

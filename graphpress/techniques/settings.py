@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from graphpress.techniques.approximation import Approximation
 
 BITS = (8, 7, 6, 5, 4, 3, 2)
+LIGHT_BITS = (8, 4, 3, 2)  # for large models; the others take twice the original's memory, or more, to unpack
 Compute = Literal["float", "static", "dynamic", "nbits"]
 SUFFIXES: dict[Compute, str] = {"float": "", "static": "a8", "dynamic": "d8", "nbits": "n8"}
 GROUPINGS = ((4, 32), (4, 128), (3, 64))  # bits, and inputs per scale

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphpress.network.external import Keep
 from graphpress.network.layers import Layer
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.groups import round_in_groups
@@ -53,6 +54,15 @@ class Variants:
         if setting.group:
             return replace(self, by_bits={}, by_group={(setting.bits, setting.group): variant})
         return replace(self, by_bits={setting.bits: variant}, by_group={})
+
+    def kept(self, keep: Keep) -> Variants:
+        """With their large arrays passed through `keep`."""
+
+        def one(x: Variant) -> Variant:
+            return replace(x, packed=replace(x.packed, planes=tuple(map(keep, x.packed.planes))), shares=keep(x.shares))
+
+        by_bits, by_group = {k: one(x) for k, x in self.by_bits.items()}, {k: one(x) for k, x in self.by_group.items()}
+        return replace(self, by_bits=by_bits, by_group=by_group)
 
     def restored(self, setting: Setting, axis: int) -> Array:
         """The float32 weight that a variant stands for. `axis` is that of its output channels."""

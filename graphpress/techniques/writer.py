@@ -10,12 +10,16 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from graphpress.network.external import Keep
 from graphpress.network.network import Names
 from graphpress.util.arrays import Array
 
 
 class Writer:
-    def __init__(self, taken: Iterable[str], is_plain: Callable[[Any], bool] = lambda _: False) -> None:
+    def __init__(
+        self, taken: Iterable[str], is_plain: Callable[[Any], bool] = lambda _: False, keep: Keep = np.asarray
+    ) -> None:
+        self._keep = keep
         self.is_plain = is_plain  # whether a weight is stored unpacked
         self.nodes: list[onnx.NodeProto] = []
         self.owners: list[int | None] = []
@@ -32,7 +36,7 @@ class Writer:
 
     def constant(self, value: Array | np.generic) -> str:
         name = self.fresh()
-        self.constants[name] = np.asarray(value)
+        self.constants[name] = self._keep(np.asarray(value))
         self.new_bytes[self.owner] += constant_bytes(name, self.constants[name])
         return name
 

@@ -15,12 +15,11 @@ from graphpress.util.clock import Clock
 from graphpress.util.whole_file import whole_file
 
 EVENTS, EPISODES, FRONT, HUB = "tensorboard", "episodes.csv", "pareto", "huggingface_model"
+MODEL = "model.onnx"
 UNFINISHED, COMMAND, LOCK, LOG_BYTES = ".unfinished", "command.json", "lock", "log_bytes"
 COMMAND_FORMAT_VERSION = 1
 RUN_FILES = (
-    "exported.onnx",
-    "model.onnx",
-    "closest.onnx",
+    *(name + suffix for name in ("exported.onnx", MODEL, "closest.onnx") for suffix in ("", ".data")),
     "plan.json",
     "graph.json",
     "mapping.json",
@@ -76,6 +75,8 @@ class RunFolder:
             if not self._resume:
                 for old in set(self.unfinished.iterdir()) - {self.unfinished / LOCK}:
                     old.unlink()
+            for old in self.unfinished.glob("weights-*"):  # of a large model, where the run was killed
+                old.unlink()
             if words and not self._resume:
                 command = {"format_version": COMMAND_FORMAT_VERSION, "words": list(words), "folder": str(Path.cwd())}
                 with whole_file(self.unfinished / COMMAND) as file:
@@ -116,10 +117,11 @@ class RunFolder:
             with whole_file(self.unfinished / LOG_BYTES) as file:
                 file.write(b"%d" % log.stat().st_size)
 
-    def write(self, name: str, content: bytes | str) -> Path:
+    def write(self, name: str, content: bytes | str | Iterator[bytes]) -> Path:
         (target := self.open() / name).parent.mkdir(parents=True, exist_ok=True)
         with whole_file(target) as file:
-            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            file.writelines([data] if isinstance(data, bytes) else data)
         return target
 
 

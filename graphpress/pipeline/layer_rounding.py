@@ -1,0 +1,138 @@
+"""Every layer's variants, from statistics on the calibration samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from graphpress.data.samples import Samples
+from graphpress.measure.macs import count_macs
+from graphpress.measure.runtime import make_room
+from graphpress.measure.statistics import Statistics, gather_in_parts, gather_statistics
+from graphpress.network.flow import Flow
+from graphpress.pipeline.workload import Workload
+from graphpress.store.memo import Memo
+from graphpress.techniques.grids import Grid
+from graphpress.techniques.moments import MAX_INPUTS
+from graphpress.techniques.settings import BITS, LIGHT_BITS, NBITS
+from graphpress.techniques.variants import Variants, groupings_of, make_variants
+from graphpress.util.parallel import parallel_map
+from graphpress.util.progress import Progress, counted
+
+STATISTICS_SAMPLES, STATISTICS_TOKENS, STATISTICS_MACS = 256, 16_384, 4e11  # whichever takes the most samples
+TIMING_GRID = Grid(0.1, 128)  # without data, static int8 is still timed, though never offered
+ROUNDING_WORKERS = 4  # each holds a few copies of a covariance
+ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
+PART_SHARE, ROUNDING_SHARE = 0.2, 0.75  # of a large model's size: for one part, and for the layers being rounded
+COPIES = 7  # of its weight and of its covariance, while a layer is rounded
+
+
+@dataclass(frozen=True)
+class Rounded:
+    variants: list[Variants]
+    statistics: Statistics  # a large model keeps no moments
+    macs: int  # of the original
+    samples: int  # that the statistics saw
+
+
+def round_layers(
+    work: Workload, flow: Flow, fitting: Samples, grouped: bool, cache: Memo, progress: Progress
+) -> Rounded:
+    unpadded, spill = work.calibration.samples.unpadded, work.spill
+    if spill:
+        make_room()
+        found = cache.step("rounding", lambda: _in_parts(work, flow, fitting, grouped, progress), unpadded, grouped)
+        return replace(found, variants=[variants.kept(spill) for variants in found.variants])
+
+    def gathered() -> Rounded:
+        some, macs = _samples(work, fitting, progress)
+        with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
+            found = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some), work.has_data)
+        return Rounded([], found, macs, len(some.rows) * work.has_data)
+
+    def rounded() -> list[Variants]:
+        with progress.stage("rounding", len(work.layers), "layers") as bar:
+            rounder = _Rounder(work, grouped, progress)
+            variants = list(counted(rounder.run(range(len(work.layers)), first.statistics, ROUNDING_WORKERS), bar))
+        rounder.warn()
+        return variants
+
+    first = cache.step("statistics", gathered, unpadded)
+    return replace(first, variants=cache.step("rounding", rounded, grouped))
+
+
+def _samples(work: Workload, fitting: Samples, progress: Progress) -> tuple[Samples, int]:
+    """Those for the statistics, and the model's MACs."""
+    macs = count_macs(work.original, work.feed)
+    samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS * fitting.worth / fitting.real_length)
+    wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS * work.serving.batch / (macs + 1))))
+    feeds = progress.clock.affordable(0.15, 2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(16))
+    return fitting.split(feeds)[0], macs
+
+
+def _in_parts(work: Workload, flow: Flow, fitting: Samples, grouped: bool, progress: Progress) -> Rounded:
+    (some, macs), rounder, variants = (
+        _samples(work, fitting, progress),
+        _Rounder(work, grouped, progress),
+        list[Variants](),
+    )
+    parts = gather_in_parts(work.network, work.layers, flow, list(some), PART_SHARE * work.size_bytes, work.has_data)
+    with (
+        progress.stage("rounding", len(work.layers), "layers", "statistics, rounding") as bar,
+        work.calibration.blamed(),
+    ):
+        for part, statistics in parts:
+            make_room()
+            workers = int(ROUNDING_SHARE * work.size_bytes / max(map(rounder.working_bytes, part)))
+            variants += counted(rounder.run(part, statistics, max(1, min(workers, ROUNDING_WORKERS))), bar)
+    rounder.warn()
+    return Rounded(variants, Statistics({}, statistics.grids), macs, len(some.rows) * work.has_data)
+
+
+@dataclass
+class _Rounder:
+    work: Workload
+    grouped: bool
+    progress: Progress
+    hurried: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        left_s = self.progress.clock.left_s
+        self._spare_s = 0.5 * left_s if math.isfinite(left_s) else 0
+
+    def _sizes(self, index: int) -> tuple[int, int]:
+        """The number of the layer's weights, and of a channel's inputs."""
+        weight = self.work.network.constants[(layer := self.work.layers[index]).weight]
+        return weight.size, weight.size // weight.shape[layer.axis]
+
+    def working_bytes(self, index: int) -> int:
+        weights, inputs = self._sizes(index)
+        return (
+            4 * COPIES * (weights + self.work.has_data * self.work.layers[index].groups * min(inputs, MAX_INPUTS) ** 2)
+        )
+
+    def run(self, indices: Sequence[int], statistics: Statistics, workers: int) -> Iterator[Variants]:
+        return parallel_map(lambda index: self._variants(index, statistics), indices, workers)
+
+    def _variants(self, index: int, statistics: Statistics) -> Variants:
+        work, network, layer = self.work, self.work.network, self.work.layers[index]
+        weight, bias = network.constants[layer.weight], network.constants[layer.bias.name] if layer.bias else None
+        weights, inputs = self._sizes(index)
+        flops = inputs * (7 * weights + layer.groups * inputs**2)
+        compensate = self.progress.clock.left_s - flops / ROUNDING_FLOPS > self._spare_s
+        if not compensate and index in statistics.moments:
+            self.hurried.add(index)
+        grid = statistics.grids.get(network.nodes[layer.positions[0]].input[0])
+        grid = grid or (None if work.has_data else TIMING_GRID)
+        groupings = [x for x in groupings_of(layer, weight) if self.grouped and (x[0] == NBITS or not work.spill)]
+        widths = LIGHT_BITS if work.spill else BITS
+        made = make_variants(layer, weight, bias, statistics.moments.get(index), grid, widths, groupings, compensate)
+        return replace(made, half_error=None).kept(work.spill) if work.spill else made
+
+    def warn(self) -> None:
+        if self.hurried:
+            self.progress.clock.cuts += 1
+            self.progress.warn(
+                f"For lack of time, {len(self.hurried)} layers got no error compensation. Raise --time-limit."
+            )
