@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto, helper
 
-from graphpress.data.samples import Samples
+from graphpress.data.bundles import Bundles
 from graphpress.measure.runtime import open_session
 from graphpress.network.network import Network, reads
 from graphpress.util.arrays import Feed
@@ -50,9 +50,9 @@ def _declaration(name: str, value: Any) -> ValueInfoProto:
 class Walker:
     """Samples on their way through a network. More can join later, when the tensors have become smaller."""
 
-    def __init__(self, feeds: Samples) -> None:
-        self._feeds, self._stages = feeds, list[Stage]()
-        self.states = [feeds[0]]
+    def __init__(self, bundles: Bundles) -> None:
+        self._bundles, self._stages = bundles, list[Stage]()
+        self.states = [bundles[0]]
 
     def advance(self, piece: Network, live: set[str]) -> None:
         self._stages.append(stage := Stage(piece, live, self.states[0]))
@@ -60,9 +60,10 @@ class Walker:
             self.states[sample] = tensors
 
     def grow(self, count: int) -> None:
-        self.states += parallel_map(self._catch_up, self._feeds.split(count)[0].split(len(self.states))[1])
+        self.states += parallel_map(self._catch_up, range(len(self.states), count))
 
-    def _catch_up(self, tensors: Feed) -> Feed:
+    def _catch_up(self, number: int) -> Feed:
+        tensors = self._bundles[number]
         for stage in self._stages:
             tensors = stage.run(tensors)
         return tensors

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from graphpress.util.parallel import parallel_map
 
 ROWS_PER_INPUT = 5  # rows of a covariance's estimate per column; more hardly lowers the error on new data
 MIN_ROWS, MIN_FEEDS = 8192, 8
-CHUNK = 32  # feeds per update of the sums
+CHUNK_SAMPLES, CHUNK_FEEDS = 32, 8  # at the least, per update of the sums
 HISTOGRAM_VALUES = 2**21  # per tensor, over all samples
 
 
@@ -39,7 +38,7 @@ def rows_wanted(inputs: int) -> int:
 def gather_statistics(
     network: Network, layers: list[Layer], flow: Flow, feeds: Iterable[Feed], count: int, with_moments: bool = True
 ) -> Statistics:
-    """`count` is the number of feeds to expect; it decides how much is taken from each."""
+    """`count` is the number of samples to expect; it decides how much is taken from each."""
     watched, gridded = _with_moments(layers) if with_moments else {}, flow.gridded(network)
     if not (names := _names(network, watched, gridded)):
         return Statistics({}, {})
@@ -86,7 +85,7 @@ def gather_in_parts(
             states[number] = {name: x for name, x in tensors.items() if name in later}
             return tensors
 
-        return _summed(network, watched, gridded, tensors_of, itertools.islice(feeds, len(states)), len(states))
+        return _summed(network, watched, gridded, tensors_of, some := feeds[: len(states)], sum(map(_samples_in, some)))
 
     for part, start, stop in zip(parts, cuts, cuts[1:], strict=False):
         statistics = through(part, start, stop)
@@ -119,26 +118,43 @@ def _summed(
 
     def reduce(item: tuple[int, Feed]) -> dict[int | str, Array]:
         rng, real = np.random.default_rng(item[0]), real_tokens(item[1])
-        tensors = tensors_of(*item)
+        tensors, share = tensors_of(*item), _samples_in(item[1]) / count
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
             # Half the patches do for rounding, which damps the covariance; a refit takes them all.
-            node, rows = nodes[index], -(-rows_wanted(inputs[index]) // (count * (1 + (layer.kind == "conv"))))
+            node, rows = nodes[index], math.ceil(share * rows_wanted(inputs[index]) / (1 + (layer.kind == "conv")))
             vectors[index], _ = input_vectors(layer, node, shapes[index][2:], tensors[node.input[0]], real, rows, rng)
         for name in gridded:
-            vectors[name] = _some_values(tensors[name], HISTOGRAM_VALUES // count, rng)
+            vectors[name] = _some_values(tensors[name], int(share * HISTOGRAM_VALUES), rng)
         return vectors
 
     histograms = {name: Histogram() for name in gridded}
-    numbered, chunk = enumerate(feeds), list[dict[int | str, Array]]()
+    chunk: list[dict[int | str, Array]] = []
     sums: dict[int | str, Moments | Histogram] = {**moments, **histograms}  # type: ignore[dict-item]
 
     def update(key: int | str) -> None:
         sums[key].add(np.concatenate([values.pop(key) for values in chunk]))
 
-    while chunk := list(parallel_map(reduce, itertools.islice(numbered, CHUNK))):
+    for some in _chunks(feeds):
+        chunk = list(parallel_map(reduce, some))
         list(parallel_map(update, sums))
     return Statistics(moments, {name: histogram.grid() for name, histogram in histograms.items()})
+
+
+def _samples_in(feed: Feed) -> int:
+    return len(np.atleast_1d(next(iter(feed.values()))))
+
+
+def _chunks(feeds: Iterable[Feed]) -> Iterator[list[tuple[int, Feed]]]:
+    """Of numbered feeds."""
+    chunk = []
+    for item in enumerate(feeds):
+        chunk.append(item)
+        if len(chunk) >= CHUNK_FEEDS and sum(_samples_in(feed) for _, feed in chunk) >= CHUNK_SAMPLES:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
 
 
 def _some_values(tensor: Array, count: int, rng: np.random.Generator) -> Array:

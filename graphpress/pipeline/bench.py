@@ -16,7 +16,7 @@ from graphpress.measure.runtime import resident_bytes
 from graphpress.metrics.quality import Quality
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.profile_precision import Findings
-from graphpress.pipeline.rebuild import rebuild
+from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
 from graphpress.pipeline.recovering import recover
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.trial import Measurement
@@ -51,6 +51,7 @@ class Bench:
         self._fitting = fitting.split(count)[0]
         self._folder = tempfile.TemporaryDirectory(prefix="graphpress-")  # refitted models, which are slow to make
         self._built: dict[bytes, Path] = {}
+        self._refitted: dict[bytes, Fitted] = {}  # for fine-tuning to start from
         self.epochs_done = 0.0  # of the latest fine-tuning
         self._losses: dict[bytes, float] = {}
         self.measured: dict[bytes, tuple[Array, Measurement]] = {}
@@ -71,7 +72,9 @@ class Bench:
             if epochs and (model := self._recovered(plan, epochs, TRIAL_TIME * self._progress.clock.left_s)):
                 return model
             with self._progress.stage("build", len(builder.layers), "layers", "refit and build") as bar:
-                return rebuild(self.work, self.profile, plan, self._fitting, bar.update)
+                fitted = refit_layers(self.work, self.profile, plan, settings, self._fitting, bar.update)
+                self._refitted |= {key: fitted} if self._request.finetune_epochs and checkpoint else {}
+                return assemble(fitted, settings, self._fitting, builder.storage)
 
         if key not in self._built:
             with on_device(self._request.device):  # a search may ask, which itself stays on the CPU
@@ -92,9 +95,8 @@ class Bench:
 
             task = work.session, work.calibration.samples, work.metric, self._temperature, self._request.search.seed
             try:
-                return recover(
-                    work, self.profile, plan, self._fitting, Lessons(*task, epochs, seconds, tick, progress.warn)
-                )
+                lessons = Lessons(*task, epochs, seconds, tick, progress.warn)
+                return recover(work, self.profile, plan, self._fitting, lessons, self._refitted.get(plan.tobytes()))
             except Untrainable as error:
                 progress.warn(f"The model could not be fine-tuned, as {error}.")
                 return None

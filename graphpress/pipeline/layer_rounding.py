@@ -47,9 +47,10 @@ def round_layers(
 
     def gathered() -> Rounded:
         some, macs = _samples(work, fitting, progress)
-        with progress.stage("statistics", len(some), "samples") as bar, work.calibration.blamed():
-            found = gather_statistics(work.network, work.layers, flow, counted(some, bar), len(some), work.has_data)
-        return Rounded([], found, macs, len(some.rows) * work.has_data)
+        bundles, count = work.bundles(some), len(some.rows)
+        with progress.stage("statistics", len(bundles), "batches") as bar, work.calibration.blamed():
+            found = gather_statistics(work.network, work.layers, flow, counted(bundles, bar), count, work.has_data)
+        return Rounded([], found, macs, count * work.has_data)
 
     def rounded() -> list[Variants]:
         with progress.stage("rounding", len(work.layers), "layers") as bar:
@@ -77,7 +78,9 @@ def _in_parts(work: Workload, flow: Flow, fitting: Samples, grouped: bool, progr
         _Rounder(work, grouped, progress),
         list[Variants](),
     )
-    parts = gather_in_parts(work.network, work.layers, flow, list(some), PART_SHARE * work.size_bytes, work.has_data)
+    parts = gather_in_parts(
+        work.network, work.layers, flow, list(work.bundles(some)), PART_SHARE * work.size_bytes, work.has_data
+    )
     with (
         progress.stage("rounding", len(work.layers), "layers", "statistics, rounding") as bar,
         work.calibration.blamed(),

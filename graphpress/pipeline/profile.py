@@ -57,6 +57,14 @@ class Profile:
         """Whether its layers have to be refitted."""
         return bool(self.removed(plan)) or any(setting.approximation for setting in self.settings(plan).values())
 
+    def structural_share(self, plan: Array) -> float:
+        """The part of its predicted loss that is not from rounding."""
+        losses = [
+            item for menu, option in zip(self.meanings, plan, strict=True) for item in menu[option].losses.items()
+        ]
+        structural = sum(loss for cause, loss in losses if cause not in ("weights", "activations"))
+        return structural / (sum(loss for _, loss in losses) or 1)
+
     def restricted(self, menus: Sequence[Sequence[int]]) -> Profile:
         """With only these options of each node."""
         meanings = [[meanings[option] for option in menu] for meanings, menu in zip(self.meanings, menus, strict=True)]

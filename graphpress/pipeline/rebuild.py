@@ -45,15 +45,10 @@ class Fitted:
     variants: dict[str, Variants]  # by weight name
 
 
-def rebuild(work: Workload, profile: Profile, plan: Array, feeds: Samples, tick: Callable[[], object]) -> bytes:
-    """`tick` is called after each layer."""
-    fitted = refit_layers(work, profile, plan, settings := profile.settings(plan), feeds, tick)
-    return assemble(fitted, settings, feeds, profile.builder.storage)
-
-
 def refit_layers(
     work: Workload, profile: Profile, plan: Array, settings: Settings, feeds: Samples, tick: Callable[[], object]
 ) -> Fitted:
+    """`tick` is called after each layer."""
     fitting = _Fitting(work, work.coupling.kept(profile.removed(plan)), feeds)
     variants: dict[str, Variants] = {}
     for index, layer in enumerate(work.layers):
@@ -70,17 +65,18 @@ def refit_layers(
 
 def assemble(fitted: Fitted, settings: Settings, feeds: Samples, storage: Storage) -> bytes:
     done, some = fitted.done, feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
-    grids = gather_statistics(done.network, done.layers, done.flow, some, len(some), with_moments=False).grids
+    grids = gather_statistics(done.network, done.layers, done.flow, some, len(some.rows), with_moments=False).grids
     builder = replace(done.builder(fitted.variants, grids), storage=storage)
     return builder.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 
 class _Fitting:
     def __init__(self, work: Workload, kept: Array, feeds: Samples) -> None:
-        self._work, self._kept, self._feeds = work, kept, feeds
+        self._work, self._kept, self._bundles = work, kept, work.bundles(feeds)
+        self._masks = list(map(real_tokens, self._bundles)) if real_tokens(feeds.first) is not None else []
         self._network = pruned(work.network, work.layers, work.coupling, kept)
         self.editing = Restructuring(self._network, work.layers, work.facts)
-        self._original, self._compressed = Walker(feeds), Walker(feeds)
+        self._original, self._compressed = Walker(self._bundles), Walker(self._bundles)
         self._original_at = self._compressed_at = 0
         self._readers = work.network.readers()
         # Early layers have large activations and many positions each, so they get by with fewer samples.
@@ -102,7 +98,7 @@ class _Fitting:
         self._compressed.advance(self.editing.piece(range(self._compressed_at, stop)), live_after(self._network, stop))
         self._compressed_at = stop
         for walker in (self._original, self._compressed):
-            walker.grow(self._counts[index])
+            walker.grow(len(self._bundles.first(self._counts[index])))
 
     def _residual(self, layer: Layer) -> str | None:
         """The tensor that the layer's output is added to, if both networks have computed it already."""
@@ -123,11 +119,12 @@ class _Fitting:
         later_bias = (
             original.bias and len(original.all_positions) > 1 and work.network.constants[original.bias.name][channels]
         )
-        rows = -(-rows_wanted(site.inputs) // len(self._compressed.states))
+        shares = self._bundles.first(self._counts[index]).shares()
 
         def vectors(sample: int) -> tuple[Array, Array]:
             before, now = self._original.states[sample], self._compressed.states[sample]
-            real, rng = real_tokens(self._feeds[sample]), np.random.default_rng((index, sample))
+            real, rng = self._masks[sample] if self._masks else None, np.random.default_rng((index, sample))
+            rows = math.ceil(shares[sample] * rows_wanted(site.inputs))
             x, places = input_vectors(layer, site.node, site.kernel or (), now[site.node.input[0]], real, rows, rng)
             y = output_vectors(layer, before[site.node.output[0]], places)[:, channels]
             if residual:
@@ -136,10 +133,7 @@ class _Fitting:
                 )
             return x, y
 
-        x, y = (
-            np.concatenate(parts)
-            for parts in zip(*parallel_map(vectors, range(len(self._compressed.states))), strict=True)
-        )
+        x, y = (np.concatenate(parts) for parts in zip(*parallel_map(vectors, range(len(shares))), strict=True))
         if isinstance(later_bias, np.ndarray):
             y += later_bias
         return torch.as_tensor(x), torch.as_tensor(y).nan_to_num_(0, 0, 0).view(len(y), layer.groups, -1)

@@ -28,23 +28,29 @@ from graphpress.util.parallel import parallel_map
 # Adam's largest steps, as shares of a constant's own size.
 WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 3e-3, 1e-3, 6e-3
 FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training are done
+STRUCTURAL_SHARE = 0.3  # of the loss; below it, training in float wins back less than rounding afresh then loses
 SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 ROUNDING_SAMPLES = 512
 AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
 AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
 
 
-def recover(work: Workload, profile: Profile, plan: Array, fitting: Samples, lessons: Lessons) -> bytes:
+def recover(
+    work: Workload, profile: Profile, plan: Array, fitting: Samples, lessons: Lessons, refitted: Fitted | None
+) -> bytes:
+    """`refitted` is the plan as it was built without fine-tuning, if that is at hand."""
     settings = profile.settings(plan)
     trained = [i for i, x in enumerate(work.layers) if x.refittable and i not in profile.untouched]
     rounded = {index: settings[index].precision for index in trained if settings[index].bits <= 8}
-    if profile.restructures(plan):
+    if profile.restructures(plan) and (not rounded or profile.structural_share(plan) > STRUCTURAL_SHARE):
         floats = settings | {index: Setting(32, approximation=settings[index].approximation) for index in rounded}
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
         # All weights together would overfit a few hundred confident answers. Scales and biases alone do not.
         temperature = lessons.temperature * (1 if isinstance(work.metric, Language) else SOFTENING)
         fitted = _trained(fitted, trained, {}, replace(_part_of(lessons, share), temperature=temperature, vary=True))
-        fitted, lessons = _rounded(fitted, rounded, fitting), _part_of(lessons, 1 - share)
+        fitted, lessons = _rounded(work, fitted, rounded, fitting), _part_of(lessons, 1 - share)
+    elif profile.restructures(plan):
+        fitted = refitted or refit_layers(work, profile, plan, settings, fitting, lambda: None)
     else:
         fitted = _as_profiled(work, profile, plan)
     if lessons.epochs:
@@ -120,11 +126,11 @@ def _rescaled(variants: Variants, setting: Setting, gains: Array, bias: Array | 
     return variants.only(setting, replace(variant, shares=shares, top_scale=top, bias=bias))
 
 
-def _rounded(fitted: Fitted, rounded: dict[int, Setting], fitting: Samples) -> Fitted:
+def _rounded(work: Workload, fitted: Fitted, rounded: dict[int, Setting], fitting: Samples) -> Fitted:
     if not rounded:
         return fitted
     done, variants, some = fitted.done, dict(fitted.variants), fitting.split(fitting.feeds_for(ROUNDING_SAMPLES))[0]
-    statistics = gather_statistics(done.network, done.layers, done.flow, some, len(some))
+    statistics = gather_statistics(done.network, done.layers, done.flow, work.bundles(some), len(some.rows))
     constants, parts = dict(done.network.constants), [p for p, origin in enumerate(done.origins) if origin in rounded]
 
     def round_part(part: int) -> None:
