@@ -20,7 +20,7 @@ UNCOUNTED_OPS = ("Einsum", "LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 
 
 def uncounted_ops(nodes: Iterable[NodeProto]) -> str:
-    ops = {node.op_type for node in walk(nodes)}
+    ops = {node.op_type for node in walk(nodes)} - {"MultiHeadAttention"}
     return ", ".join(sorted(op for op in ops if op in UNCOUNTED_OPS or op.endswith("Attention")))
 
 
@@ -34,6 +34,10 @@ def macs_by_layer(draft: Draft, feed: Feed) -> dict[int | None, float]:
 
 
 def _macs(kernel: Kernel) -> int:
+    if kernel.op == "MultiHeadAttention":
+        # The keys are the last axis but one of the present key, or else of the key, with or without an axis of heads.
+        keys = (kernel.outputs if len(kernel.outputs) > 1 else kernel.inputs)[1][-2]
+        return (math.prod(kernel.inputs[0]) + math.prod(kernel.outputs[0])) * keys
     if "Conv" in kernel.op:
         image, weight = [shape for shape in kernel.inputs if len(shape) > 2][:2]
         return math.prod(image if "Transpose" in kernel.op else kernel.outputs[0]) * math.prod(weight[1:])
