@@ -9,7 +9,7 @@ from graphpress.store.shelf import cache_folder, entries, shrink
 MEANING = "Show the size of the cache of profiles, or clear it."
 
 
-def cache_command(words: list[str], prog: str) -> str:
+def cache(words: list[str], prog: str) -> str:
     parser = Parser(prog, description=MEANING, allow_abbrev=False)
     parser.add_argument("--clear", action="store_true", help="remove every entry")
     if parser.parse_args(words).clear:

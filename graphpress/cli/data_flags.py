@@ -15,23 +15,32 @@ MAX_SIDE = 8192
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "images", "A Hugging Face model has its own preprocessing, which these replace."
-    ).add_argument
+    add = parser.add_argument_group("images", "These replace a Hugging Face model's own preprocessing.").add_argument
     add("--classes", type=Path, metavar="FILE", help="the class names in the model's order, one a line")
-    add("--resize", type=_size, metavar="SIZE", help="the shorter side, or HEIGHTxWIDTH (the model's size)")
+    add("--resize", type=_size, metavar="SIZE", help="the shorter side, or HEIGHTxWIDTH (default: the model's)")
     add("--crop", type=_size, metavar="SIZE", help="then cut out the centre")
     add("--letterbox", type=_size, metavar="SIZE", help="instead, fit the whole image in and pad it with grey")
-    add("--pixel-max", type=ranged(float, 0, exclusive=True), metavar="X", help="the value of white, such as 255 (1)")
-    add("--mean", type=ranged(float, -1e18), nargs="+", metavar="X", help="then subtract these, one per channel (0)")
-    add("--std", type=ranged(float, 0, exclusive=True), nargs="+", metavar="X", help="and divide by these (1)")
+    add(
+        "--pixel-max",
+        type=ranged(float, 0, exclusive=True),
+        metavar="X",
+        help="the value of white, such as 255 (default: 1)",
+    )
+    add(
+        "--mean",
+        type=ranged(float, -1e18),
+        nargs="+",
+        metavar="X",
+        help="then subtract these, per channel (default: 0)",
+    )
+    add("--std", type=ranged(float, 0, exclusive=True), nargs="+", metavar="X", help="and divide by these (default: 1)")
     add("--bgr", action="store_true", default=None, help="the model takes blue first")
 
     add = parser.add_argument_group("texts and tables", "A column is a name, or a number from 1.").add_argument
-    add("--tokenizer", metavar="NAME", help="a Hugging Face name, a folder or a tokenizer.json (the model's own)")
-    add("--max-length", type=ranged(int, 2, 10**6), metavar="N", help="cut texts at N tokens (the model's limit)")
+    add("--tokenizer", metavar="NAME", help="a Hugging Face name, a folder or a tokenizer.json (default: the model's)")
+    add("--max-length", type=ranged(int, 2, 10**6), metavar="N", help="cut texts at N tokens (default: the model's)")
     add("--columns", nargs="+", metavar="NAME", help="the text, a pair of texts, or the features")
-    add("--label-column", metavar="NAME", help="(label, target, class or the like)")
+    add("--label-column", metavar="NAME", help="the labels (default: label, target, class or the like)")
     add("--query-column", metavar="NAME", help="rows that agree in it are ranked against each other")
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from graphpress.cli import task_flags
 from graphpress.cli.data_flags import add_data_flags, data_options
-from graphpress.cli.parsing import Parser
+from graphpress.cli.parsing import Add, Parser
 from graphpress.errors import InputError
+from graphpress.graph.budgets import FLAGS
 from graphpress.pipeline.input_kinds import is_hub_model
 from graphpress.pipeline.request import Request
 from graphpress.util.text import printable
@@ -19,25 +20,28 @@ MEANINGS = {
 }
 
 
-def _add_common_flags(parser: Parser) -> None:
-    parser.add_argument("--quiet", action="store_true", help="no progress")
-    parser.add_argument("--debug", action="store_true", help="print tracebacks")
+def _add_closing_flags(parser: Parser) -> None:
     add_data_flags(parser)
+    add = parser.add_argument_group("messages").add_argument
+    add("--quiet", action="store_true", help="no progress")
+    add("--debug", action="store_true", help="print tracebacks")
 
 
 def measure(words: list[str], prog: str) -> tuple[str, str | None]:
     """The text to print, and the budgets that were missed."""
     usage = "%(prog)s FIRST.onnx SECOND.onnx [--data SAMPLES] [budgets] [options]"
     parser = Parser(prog, usage, MEANINGS["measure"], allow_abbrev=False)
-    add = parser.add_argument
-    add("first", type=Path, help="the original, to which fractions refer")
-    add("second", type=Path, help="the file to judge")
+    add: Add = parser.add_argument
+    add("first", type=Path, metavar="FIRST.onnx", help="the original, to which fractions refer")
+    add("second", type=Path, metavar="SECOND.onnx", help="the file to judge")
     add("--data", type=Path, metavar="SAMPLES", help=f"to score on: {task_flags.SAMPLE_FORMATS}")
-    task_flags.add_metric_flag(add)
     add("--json", action="store_true", help="print the figures as JSON")
-    task_flags.add_budget_flags(parser.add_argument_group("budgets").add_argument)
+    task_flags.add_metric_flag(add)
+    add = parser.add_argument_group("budgets").add_argument
+    task_flags.add_cost_flags(add, *FLAGS)
+    task_flags.add_drop_flag(add)
     task_flags.add_serving_flags(parser.add_argument_group("how the files are run").add_argument)
-    _add_common_flags(parser)
+    _add_closing_flags(parser)
     given = parser.parse_args(words)
     request = Request(
         given.first,
@@ -56,14 +60,14 @@ def measure(words: list[str], prog: str) -> tuple[str, str | None]:
 def probes(words: list[str], prog: str) -> str:
     parser = Parser(prog, "%(prog)s --input MODEL [--data SAMPLES] [options]", MEANINGS["probes"], allow_abbrev=False)
     add = parser.add_argument
-    add("--input", type=Path, metavar="MODEL", required=True, help="as for `graphpress train`")
-    add("--data", type=Path, metavar="SAMPLES", help="a typical one is timed, and goes into the folder (made up)")
-    add("--out", type=Path, metavar="DIR", default=Path("probes"), help="(%(default)s)")
-    add("--overwrite", action="store_true", help="replace earlier probes in that folder")
+    add("--input", type=Path, metavar="MODEL", required=True, help=task_flags.MODEL_FORMATS)
+    add("--data", type=Path, metavar="SAMPLES", help="a typical one is timed, and goes into --out (default: made up)")
+    add("--out", type=Path, metavar="DIR", default=Path("probes"), help="where they go (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace earlier probes in --out")
     task_flags.add_trust_flag(add)
     add("--ort-operators", action="store_true", help="time MatMulNBits as well")
     task_flags.add_shape_flags(add)
-    _add_common_flags(parser)
+    _add_closing_flags(parser)
     given = parser.parse_args(words)
     request = Request(
         given.input,

@@ -5,19 +5,20 @@ from __future__ import annotations
 import argparse
 import math
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from graphpress.cli.data_flags import add_data_flags, data_options
-from graphpress.cli.parsing import Parser, ranged, spellings
+from graphpress.cli.parsing import Add, Parser, ranged
 from graphpress.cli.placement_flags import add_placement_flags
-from graphpress.cli.search_flags import add_search_flags, search_config
+from graphpress.cli.search_flags import add_agent_flags, add_method_flags, add_search_flags, search_config
 from graphpress.cli.task_flags import (
+    MODEL_FORMATS,
     SAMPLE_FORMATS,
-    add_budget_flags,
+    add_cost_flags,
     add_deployment_flags,
+    add_drop_flag,
     add_metric_flag,
     add_trust_flag,
     budgets_of,
@@ -25,87 +26,72 @@ from graphpress.cli.task_flags import (
 )
 from graphpress.errors import InputError
 from graphpress.graph.budgets import parse_budget
+from graphpress.graph.graph import MEMORY
 from graphpress.models.config import PPOConfig
-from graphpress.pipeline.request import PREDICTORS, RANKINGS, TECHNIQUES, Pin, Request
+from graphpress.pipeline.request import RANKINGS, TECHNIQUES, Pin, Request
 from graphpress.search.methods import SearchConfig
 
 COMMANDS = {
     "train": "Compress a model, or search a JSON graph, with the PPO agent.",
-    "compare": "The same task with other search methods, alone or side by side.",
+    "compare": "Compress or search with other methods, alone or side by side.",
 }
 MINIMIZED = {"size": ("bytes",), "latency": ("latency_ms",)}
 
 
 def make_parser(command: str, prog: str) -> Parser:
-    usage = "%(prog)s [--input MODEL --data SAMPLES | --input GRAPH.json] [budgets] [options]"
-    parser = Parser(prog, usage, COMMANDS[command] + " Without --input, runs a small example.", allow_abbrev=False)
+    """The groups come in falling order of use, and the first fits a terminal of 24 lines."""
+    usage = "%(prog)s --input MODEL --data SAMPLES [budgets] [options]"
+    description = f"{COMMANDS[command]} Without --input, runs a small example."
+    parser = Parser(prog, usage, description, allow_abbrev=False, add_help=False)
 
-    add = parser.add_argument_group("input").add_argument
-    add(
-        "--input",
-        type=Path,
-        metavar="MODEL",
-        help="an ONNX or torch.export file, a Hugging Face name or folder, a JSON graph, or a folder of graphs",
-    )
-    add("--data", type=Path, metavar="SAMPLES", help=f"to calibrate on: {SAMPLE_FORMATS}")
-    add("--val", type=Path, metavar="SAMPLES", help="to choose between plans (default: a quarter of --data)")
-    add("--test", type=Path, metavar="SAMPLES", help="to report on, once, at the end")
-    add_metric_flag(add)
-    add_trust_flag(add)
+    def group(title: str, note: str | None = None) -> Add:
+        return parser.add_argument_group(title, note).add_argument
 
-    add = parser.add_argument_group("budgets", "With none: --max-drop 1, or --max-size 0.25 without data.").add_argument
-    add_budget_flags(add)
+    _add_common_flags(group("common"))
+    if command == "compare":
+        add_method_flags(group("methods"))
+    add = group("more budgets", "With no budget at all: --max-drop 1, or --max-size 0.25 without data.")
+    add_cost_flags(add, "macs", MEMORY)
     add("--minimize", choices=MINIMIZED, help="what --max-drop alone lowers (default: both)")
+    _add_quality_flags(group("quality"))
+    add_data_flags(parser)
+    add_deployment_flags(group("where the model will run"))
+    _add_technique_flags(group("techniques"))
+    _add_run_flags(group("the run"))
+    add_search_flags(group("the search"))
+    add_agent_flags(group("the PPO agent", "Dashes may replace the underscores."))
+    add_placement_flags(group("placement", "For a dataflow program as --input, such as NAME_ir.json."))
+    return parser
 
-    add_deployment_flags(parser.add_argument_group("where the model will run").add_argument)
-    _add_technique_flags(parser.add_argument_group("techniques").add_argument)
 
-    add = parser.add_argument_group("run").add_argument
+def _add_common_flags(add: Add) -> None:
+    add("--input", type=Path, metavar="MODEL", help=f"{MODEL_FORMATS}, a JSON graph, or a folder of graphs")
+    add("--data", type=Path, metavar="SAMPLES", help=f"to calibrate on: {SAMPLE_FORMATS}")
+    add_cost_flags(add, "bytes", "latency_ms")
+    add_drop_flag(add)
     add(
         "--time-limit",
         type=ranged(float, 0, exclusive=True),
         default=math.inf,
-        metavar="S",
-        help="seconds for the whole run",
+        metavar="SECONDS",
+        help="for the whole run, which sizes its work to fit",
     )
-    add("--device", type=_device, default=Request.device, help="cuda or cuda:N does torch's work on a GPU (cpu)")
-    add("--workers", type=ranged(int, 1, 4096), metavar="N", help="processes for probes, measurements and comparisons")
-    add("--ray", metavar="ADDRESS", help="put those workers on a Ray cluster")
-    add("--pareto", type=ranged(int, 1, 50), default=0, metavar="N", help="also write up to N models along the front")
-    add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
-    add("--out", type=Path, metavar="DIR", help="the run's folder (runs/<date>-<name>)")
-    add("--overwrite", action="store_true", help="replace an earlier run in that folder")
-    add("--resume", metavar="DIR", help="continue a run that was interrupted or killed")
-    add(
-        "--cache-size",
-        dest="cache_bytes",
-        type=_cache_size,
-        default=Request.cache_bytes,
-        metavar="SIZE",
-        help="of the cache of profiles; 0 turns it off (10GB)",
-    )
-    add(
-        *spellings("log_interval"),
-        type=ranged(int, 1),
-        default=Request.log_interval,
-        metavar="N",
-        help="plans per TensorBoard point (%(default)s)",
-    )
-    add("--quiet", action="store_true", help="no progress, TensorBoard events or policy file")
-    add("--debug", action="store_true", help="print the graph, and tracebacks")
-    add_data_flags(parser)
-    add_search_flags(parser, command)
-    add_placement_flags(parser)
-    return parser
+    add("--out", type=Path, metavar="DIR", help="the run's folder (default: runs/<date>-<name>)")
 
 
-def _add_technique_flags(add: Callable[..., object]) -> None:
+def _add_quality_flags(add: Add) -> None:
+    add("--val", type=Path, metavar="SAMPLES", help="to choose between plans (default: a quarter of --data)")
+    add("--test", type=Path, metavar="SAMPLES", help="to report on, once, at the end")
+    add_metric_flag(add)
+
+
+def _add_technique_flags(add: Add) -> None:
     add(
         "--techniques",
         nargs="+",
         action="extend",
         metavar="NAME",
-        help=f"some of {', '.join(TECHNIQUES)}, or all (precision, and the others where the budgets need them)",
+        help=f"some of {', '.join(TECHNIQUES)}, or all (default: precision, and others where the budgets need them)",
     )
     pins = {"dest": "pins", "action": "append", "default": []}
     add(
@@ -116,36 +102,50 @@ def _add_technique_flags(add: Callable[..., object]) -> None:
         **pins,
     )
     add("--set", type=_pin, metavar="PATTERN=SETTING", help="pin layers or widths, as in '*head*=w8'", **pins)
+    epochs = {"type": ranged(float, 0, 1e6), "default": 0.0, "metavar": "N"}
+    add(
+        "--finetune-epochs",
+        help="distil the original into the result, for N passes over --data; needs no labels (default: 0)",
+        **epochs,
+    )
+    add("--trial-finetune-epochs", help="the same for every plan, before it is measured (default: 0)", **epochs)
     add(
         "--prune-range",
         type=ranged(float, 0, 1),
         nargs=2,
         default=Request.prune_range,
         metavar=("LEAST", "MOST"),
-        help="the share of a width to remove (0 0.95)",
+        help="the share of a width that pruning removes (default: 0 0.95)",
     )
-    add("--ranking", choices=RANKINGS, default=RANKINGS[0], help="which channels go first (%(default)s)")
+    add("--ranking", choices=RANKINGS, default=RANKINGS[0], help="how pruning ranks channels (default: %(default)s)")
+
+
+def _add_run_flags(add: Add) -> None:
+    add("--overwrite", action="store_true", help="replace an earlier run in --out")
+    add("--resume", metavar="DIR", help="continue a run that was interrupted or killed")
+    add("--plan", type=Path, metavar="FILE", help="rebuild the model of a plan.json, without a search")
     add(
-        "--finetune-epochs",
-        type=ranged(float, 0, 1e6),
-        default=0.0,
+        "--pareto",
+        type=ranged(int, 1, 50),
+        default=0,
         metavar="N",
-        help="distil the original into the result, for N passes over --data; needs no labels (0)",
+        help="also write up to N models that trade quality for size and latency",
     )
+    add_trust_flag(add)
+    add("--device", type=_device, default=Request.device, help="cuda or cuda:N puts torch on a GPU (default: cpu)")
+    add("--workers", type=ranged(int, 1, 4096), metavar="N", help="processes for probes, measurements and comparisons")
+    add("--ray", metavar="ADDRESS", help="put those workers on a Ray cluster")
     add(
-        "--trial-finetune-epochs",
-        type=ranged(float, 0, 1e6),
-        default=0.0,
-        metavar="N",
-        help="the same for every plan, before it is measured (0)",
+        "--cache-size",
+        dest="cache_bytes",
+        type=_cache_size,
+        default=Request.cache_bytes,
+        metavar="SIZE",
+        help="of the cache of profiles; 0 turns it off (default: 10GB)",
     )
-    add(
-        "--predictor",
-        type=str.lower,
-        choices=PREDICTORS,
-        default=PREDICTORS[0],
-        help="how the search scores a plan: a sum of losses, a sum of output changes, or by building it (%(default)s)",
-    )
+    add("--quiet", action="store_true", help="no progress, TensorBoard events or policy file")
+    add("--debug", action="store_true", help="print the graph, and tracebacks")
+    add("-h", "--help", action="help", help="show this help message and exit")
 
 
 def _device(text: str) -> str:

@@ -13,13 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphpress import __version__
-from graphpress.cli import deploy_commands
-from graphpress.cli.cache_command import MEANING, cache_command
+from graphpress.cli import cache_command, deploy_commands, tuner
 from graphpress.cli.flags import COMMANDS, make_parser, make_request
 from graphpress.cli.parsing import Parser
 from graphpress.cli.placement_flags import place, placement_task
 from graphpress.cli.resuming import asks_to_resume, unfinished_run
-from graphpress.cli.tuner import tune
 from graphpress.errors import BudgetError, GraphpressError, InputError, first_line
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request
@@ -37,7 +35,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
         command = _command(words[:1])
         prog = prog or f"graphpress {command}"
         if command == "cache":
-            _show(cache_command(words[1:], prog))
+            _show(cache_command.cache(words[1:], prog))
         elif command == "measure":
             text, miss = deploy_commands.measure(words[1:], prog)
             _show(text)
@@ -46,7 +44,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
         elif command == "probes":
             _show(deploy_commands.probes(words[1:], prog))
         elif command == "tune":
-            tune(words[1:], prog)
+            tuner.tune(words[1:], prog)
         elif asks_to_resume(words):
             unfinished = unfinished_run(words[1:], prog)
             with chdir(unfinished.started_in):
@@ -67,12 +65,13 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
 
 
 def _command(words: list[str]) -> str:
-    parser = Parser("graphpress", description="Make an ONNX model smaller and faster, with measured quality.")
+    description = "Make an ONNX model smaller and faster, with measured quality. Each command has its own --help."
+    parser = Parser("graphpress", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"graphpress {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, meaning in (COMMANDS | deploy_commands.MEANINGS | {"cache": MEANING}).items():
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    meanings = COMMANDS | deploy_commands.MEANINGS | {"tune": tuner.MEANING, "cache": cache_command.MEANING}
+    for name, meaning in meanings.items():
         commands.add_parser(name, help=meaning)
-    commands.add_parser("tune", help="Let a person or a language model tune a network through tools.")
     return str(parser.parse_args(words or ["--help"]).command)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from graphpress.errors import InputError
+
+Add = Callable[..., object]  # the `add_argument` of a parser or of one of its groups
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,6 +32,13 @@ def ranged(kind: type[float], least: float, most: float = 1e18, exclusive: bool 
 
 
 def spellings(name: str) -> list[str]:
-    return [
-        f"--{spelling}" for spelling in dict.fromkeys([name, name.replace("_", "-"), name.replace("_", "-").lower()])
-    ]
+    dashed = name.replace("_", "-")
+    return [f"--{spelling}" for spelling in dict.fromkeys([name, dashed, dashed.lower()])]
+
+
+def add_spellings(add: Add, name: str, **options: Any) -> None:
+    """All spellings work, and --help shows the first."""
+    first, *others = spellings(name)
+    add(first, **options)
+    if others:
+        add(*others, dest=name, **options | {"help": argparse.SUPPRESS})

@@ -6,7 +6,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from graphpress.cli.parsing import ranged, spellings
+from graphpress.cli.parsing import Add, ranged, spellings
 from graphpress.errors import InputError
 from graphpress.models.config import PPOConfig
 from graphpress.pipeline.request import Request
@@ -29,10 +29,7 @@ SHARED |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval
 SHARED |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
 
 
-def add_placement_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "placement", "For a dataflow program as --input, such as NAME_ir.json."
-    ).add_argument
+def add_placement_flags(add: Add) -> None:
     add("--nodes", type=ranged(int, 1, MAX_SLOTS), metavar="N", help="place a random program of N instructions")
     add(
         "--device-topology",
@@ -40,14 +37,14 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
         nargs=2,
         default=(Device.tiles, Device.spokes),
         metavar=("TILES", "SPOKES"),
-        help=f"tiles on a line, and time slots on each ({Device.tiles} {Device.spokes})",
+        help=f"tiles on a line, and time slots on each (default: {Device.tiles} {Device.spokes})",
     )
     add(
         "--pipeline-depth",
         type=ranged(int, 1, MAX_DEPTH),
         default=Device.depth,
         metavar="N",
-        help="cycles from an instruction's start to its result (%(default)s)",
+        help="cycles from an instruction's start to its result (default: %(default)s)",
     )
     for flag, (name, meaning) in SWITCHES.items():
         add(flag, dest=name, action="store_false" if getattr(Device, name) else "store_true", help=meaning)

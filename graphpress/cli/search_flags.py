@@ -3,52 +3,68 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from graphpress.baselines.config import CONFIGS
-from graphpress.cli.parsing import ranged, spellings
+from graphpress.cli.parsing import Add, add_spellings, ranged
 from graphpress.envs.rewards import REWARDS
 from graphpress.errors import InputError
 from graphpress.models.config import NNMODES, PPOConfig
 from graphpress.pipeline.input_kinds import is_graph_folder
+from graphpress.pipeline.request import PREDICTORS, Request
 from graphpress.search.methods import METHODS, NEVERGRAD, SearchConfig
 from graphpress.util.plugins import is_plugin
 
-NAMES = f"{', '.join(METHODS)}, an nnmode, {NEVERGRAD}<nevergrad optimiser>, file.py:Class, or all"
+METHOD_NAMES = f"{', '.join(METHODS)}, an nnmode, {NEVERGRAD}<nevergrad optimiser>, file.py:Class, or all"
 POLICY_FLAGS = ("nnmode", "model", "graph_feat_size", "emb_size")  # those that es reads too
 
 
-def add_search_flags(parser: argparse.ArgumentParser, command: str) -> None:
-    add = parser.add_argument_group("search").add_argument
-    if command == "compare":
-        add("--method", nargs="+", action="extend", metavar="NAME", help=f"some of {NAMES} (sa)")
-        add("--param", nargs="+", action="extend", metavar="METHOD.NAME=X", help="such as cma.step=0.5")
-        add("--seeds", type=ranged(int, 1, 1000), metavar="N", help="compare over N seeds, on a graph or a folder")
-    add("--reward", metavar="NAME", help=f"{', '.join(REWARDS)} or file.py:function (minus the loss)")
+def add_method_flags(add: Add) -> None:
+    add("--method", nargs="+", action="extend", metavar="NAME", help=f"some of {METHOD_NAMES} (default: sa)")
+    add("--param", nargs="+", action="extend", metavar="METHOD.NAME=X", help="a method's own, such as cma.step=0.5")
+    add("--seeds", type=ranged(int, 1, 1000), metavar="N", help="compare over N seeds, on a graph or a folder")
+
+
+def add_search_flags(add: Add) -> None:
     add(
         "--epochs",
         type=ranged(int, 0),
         default=SearchConfig.epochs,
         metavar="N",
-        help="plans scored per search (%(default)s)",
+        help="plans scored per search (default: %(default)s)",
     )
-    add("--seed", type=ranged(int, 0, 2**32 - 1), default=0, metavar="N", help="(%(default)s)")
-    _add_agent_flags(parser.add_argument_group("the PPO agent").add_argument)
+    add("--seed", type=ranged(int, 0, 2**32 - 1), default=0, metavar="N", help="of all random choices (default: 0)")
+    add(
+        "--predictor",
+        type=str.lower,
+        choices=PREDICTORS,
+        default=PREDICTORS[0],
+        help="how a plan is scored: p2 sums losses, p1 sums output changes, none builds it (default: %(default)s)",
+    )
+    add("--reward", metavar="NAME", help=f"{', '.join(REWARDS)} or file.py:function (default: minus the loss)")
+    add_spellings(
+        add,
+        "log_interval",
+        type=ranged(int, 1),
+        default=Request.log_interval,
+        metavar="N",
+        help="plans per TensorBoard point (default: %(default)s)",
+    )
 
 
-def _add_agent_flags(add: Callable[..., object]) -> None:
+def add_agent_flags(add: Add) -> None:
     """These have no default here, so that giving one to another method can be refused."""
 
     def flag(name: str, meaning: str, **options: Any) -> None:
         default = getattr(PPOConfig, name)
-        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default or "the shipped one"
-        add(*spellings(name), default=argparse.SUPPRESS, help=f"{meaning} ({shown})", **{"metavar": "X", **options})
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default or "the shipped policy"
+        options.setdefault("metavar", "N" if isinstance(default, int) else "X")
+        add_spellings(add, name, default=argparse.SUPPRESS, help=f"{meaning} (default: {shown})", **options)
 
     flag("nnmode", f"the encoder: {', '.join(NNMODES)}", choices=NNMODES, metavar="MODE")
-    flag("model", "the policy.npz of an earlier run, or none", type=_policy_path, metavar="FILE")
+    flag("model", "the policy.npz to start from, or none", type=_policy_path, metavar="FILE")
     flag("graph_feat_size", "width of a node's embedding, a multiple of 4", type=ranged(int, 4, 4096))
     flag("emb_size", "width of the actor and the critic", type=ranged(int, 1, 4096))
     flag("update_timestep", "episodes between updates", type=ranged(int, 2, 10_000))
@@ -96,7 +112,7 @@ def _methods(arguments: argparse.Namespace) -> tuple[str, ...]:
         elif name.lower() in (*METHODS, *NNMODES, "all"):
             names += METHODS if name.lower() == "all" else [name.lower()]
         else:
-            raise InputError(f"--method {name} is not known. Choose from {NAMES}.")
+            raise InputError(f"--method {name} is not known. Choose from {METHOD_NAMES}.")
     return tuple(dict.fromkeys(names))
 
 
