@@ -15,7 +15,7 @@ from graphpress.models.config import PPOConfig
 from graphpress.models.ppo import PPO
 from graphpress.search.driver import run_search
 
-PLAIN = ESConfig(sigma=0.5, normalise="no", directions=4)
+PLAIN = ESConfig(sigma=0.5, normalize="no", directions=4)
 NOISE = np.array([[1.0, 0], [0, 1], [1, 1]])
 
 
@@ -35,14 +35,14 @@ def test_the_estimators_match_hand_worked_values():
     np.testing.assert_allclose(gradient(NOISE, pairs, PLAIN), np.array([2, -4]) / (2 * 3 * 0.25))
     np.testing.assert_allclose(gradient(NOISE, np.array([[1.0], [2], [6]]), PLAIN), np.array([1, 2]) / (3 * 0.25))
     np.testing.assert_allclose(gradient(NOISE, pairs, replace(PLAIN, top=1)), np.array([0, -4]) / (2 * 0.25))
-    normalised = gradient(NOISE, 100 * pairs + 7, replace(PLAIN, normalise="yes"))
+    normalised = gradient(NOISE, 100 * pairs + 7, replace(PLAIN, normalize="yes"))
     np.testing.assert_allclose(normalised, gradient(NOISE, pairs, PLAIN) / np.sqrt(10 / 7))
 
 
 def test_adam_and_momentum_take_their_first_step_as_defined():
     slope = np.array([2.0, -0.5])
     np.testing.assert_allclose(ascent(slope, np.zeros((2, 2)), 1, ESConfig(lr=0.1)), [0.1, -0.1], rtol=1e-5)
-    np.testing.assert_allclose(ascent(slope, np.zeros((2, 2)), 1, ESConfig(lr=1, optimiser="momentum")), slope / 10)
+    np.testing.assert_allclose(ascent(slope, np.zeros((2, 2)), 1, ESConfig(lr=1, optimizer="momentum")), slope / 10)
 
 
 def test_noise_is_fresh_at_each_step_and_the_same_in_another_run():

@@ -104,7 +104,7 @@ def test_a_parameter_changes_the_search(run):
     ("flags", "cause"),
     [
         (["--param", "cma.step=1"], "a method that runs"),
-        (["--param", "sa.warmth=1"], "first_heat"),
+        (["--param", "sa.warmth=1"], "first_temperature"),
         (["--param", "sa.changes=0.5"], "whole number"),
         (["--method", "es", "--param", "es.estimator=x"], "antithetic or forward"),
         (["--method", "ng:TwoPointDE"], "ng:TwoPointsDE"),

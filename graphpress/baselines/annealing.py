@@ -52,9 +52,9 @@ class Annealing:
         losses = np.nan_to_num(scores.loss, nan=math.inf, posinf=math.inf)
         self._seen.update(plan.tobytes() for plan in self._asked)
         self._done += len(losses)
-        first, last = self._config.first_heat, self._config.last_heat
-        heat = first * (last / first) ** (self._done / self._evaluations)
-        temperature = 0.0 if self._starting or math.isinf(self._loss) else heat * abs(self._loss) / len(self._plan)
+        first, last = self._config.first_temperature, self._config.last_temperature
+        share = first * (last / first) ** (self._done / self._evaluations)
+        temperature = 0.0 if self._starting or math.isinf(self._loss) else share * abs(self._loss) / len(self._plan)
         best = int(losses.argmin())
         if losses[best] <= self._loss + temperature * self._rng.exponential():
             self._plan, self._loss = self._asked[best], float(losses[best])

@@ -16,8 +16,8 @@ def _choice(*choices: str) -> Any:
 
 @dataclass(frozen=True)
 class AnnealingConfig:
-    first_heat: float = _number(0.03, 1e-9)  # the temperature, as a share of the mean loss per node
-    last_heat: float = _number(0.001, 1e-9)
+    first_temperature: float = _number(0.03, 1e-9)  # as a share of the mean loss per node
+    last_temperature: float = _number(0.001, 1e-9)
     changes: int = _number(4, 1, 1000)  # the most nodes that one move changes
     shortlist: int = _number(3, 1, 32)  # of allowed moves; the one that leaves least of the budget unspent is scored
     batch: int = _number(1, 1, 10_000)  # moves scored together; the best of them is the candidate
@@ -63,8 +63,8 @@ class ESConfig:
     directions: int = _number(25, 1, 10_000)  # per step
     top: int = _number(0, 0)  # directions kept; 0 is all
     sigma: float = _number(0.1, 1e-9, 100)
-    normalise: str = _choice("yes", "no")
-    optimiser: str = _choice("adam", "momentum")
+    normalize: str = _choice("yes", "no")
+    optimizer: str = _choice("adam", "momentum")
     lr: float = _number(0.02, 0, 100)
     momentum: float = _number(0.9, 0, 0.999)  # also Adam's first beta
     checkpoints: str = ""  # a folder for iteration<step>.npz and best.npz
@@ -84,7 +84,7 @@ CONFIGS: dict[str, Any] = {
 
 # Placement plays a batch of plans in little more time than one, and its losses move in whole cycles.
 PLACEMENT_DEFAULTS: dict[str, dict[str, Any]] = {
-    "sa": {"batch": 25, "first_heat": 3.0, "last_heat": 0.3, "changes": 6},
+    "sa": {"batch": 25, "first_temperature": 3.0, "last_temperature": 0.3, "changes": 6},
     "cma": {"population": 50},
     "ng": {"population": 50},
     "greedy": {"batch": 50},

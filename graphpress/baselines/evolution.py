@@ -35,7 +35,7 @@ def gradient(noise: Array, values: Array, config: ESConfig) -> Array | None:
     if usable.sum() < max(math.ceil(LEAST_SURVIVORS * len(values)), 1):
         return None
     noise, values = noise[usable], values[usable] - values[usable].mean()
-    if config.normalise == "yes":
+    if config.normalize == "yes":
         values = values / max(np.append(values, 0).std(), 1e-5)  # the mean itself counts as one value
     kept = np.argsort(-values.max(1), kind="stable")[: config.top or None]
     slopes = values[:, 0] if values.shape[1] == 1 else (values[:, 0] - values[:, 1]) / 2
@@ -48,7 +48,7 @@ def ascent(slope: Array, moments: Array, updates: int, config: ESConfig) -> Arra
     moments[0] += (1 - config.momentum) * (slope - moments[0])
     moments[1] += (1 - SECOND_BETA) * (slope**2 - moments[1])
     change: Array = config.lr * moments[0]
-    if config.optimiser == "adam":
+    if config.optimizer == "adam":
         change /= (1 - config.momentum**updates) * (np.sqrt(moments[1] / (1 - SECOND_BETA**updates)) + EPSILON)
     return change
 
