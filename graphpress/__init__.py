@@ -1,4 +1,4 @@
-"""Make ONNX models smaller and faster. The names below and those of `graphpress.tuner` are public; no others are."""
+"""Make ONNX models smaller and faster. docs/python.md lists the public names; all others are internal."""
 
 from graphpress.api import Result, compress
 from graphpress.errors import BudgetError, GraphpressError, InputError

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphpress.cli.flags import make_parser, make_request
+from graphpress.cli.placement_flags import PLACEMENT_FLAGS
 from graphpress.data.options import Held, flag_of
 from graphpress.errors import BudgetError, InputError
 from graphpress.pipeline.request import Request
@@ -18,10 +19,10 @@ from graphpress.util.whole_file import whole_file
 
 REPEATED = ("keep", "set")  # flags that are given once for each value
 SIZES = ("resize", "crop", "letterbox", "shape")
-NOT_HERE = ("input", "resume", "help", "seeds", "quiet")
+NO_OPTIONS = {"--input", "--resume", "--help", "--seeds", "--quiet", *PLACEMENT_FLAGS}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """A compressed model with its measured figures. Latency is predicted if a `latency_table` was given."""
 
@@ -53,6 +54,7 @@ def compress(
     max_size: float | str | None = None,
     max_latency: float | str | None = None,
     max_macs: float | str | None = None,
+    max_memory: float | str | None = None,
     max_drop: float | None = None,
     metric: str | Callable[..., float] | None = None,
     time_limit: float | None = None,
@@ -65,12 +67,12 @@ def compress(
 
     `model` is a path, a Hugging Face name, an `onnx.ModelProto` or its bytes, a `torch.nn.Module` or a
     `torch.export.ExportedProgram`. `data`, `val` and `test` are paths, arrays, dicts of arrays, lists of texts or
-    images, or iterables of batches. Any other flag of the command is an option here: `techniques=["pruning"]`.
+    images, or iterables of batches. Other flags of the command are options here: `techniques=["pruning"]`.
     The run's folder is kept only if `out` names it.
 
     Raises `InputError` for what cannot be used, and `BudgetError` where no model meets the budgets.
     """
-    if refused := [name for name in options if name in NOT_HERE]:
+    if refused := [name for name in options if flag_of(name) in NO_OPTIONS]:
         raise InputError(f"{refused[0]} is no option of compress(). See docs/python.md.")
     objects = {"model": model, "data": data, "val": val, "test": test, "metric": metric}
     held = {
@@ -79,10 +81,11 @@ def compress(
         if x is not None and not isinstance(x, str | os.PathLike)
     }
     flags = {name: x for name, x in objects.items() if name not in held} | {"input": held.get("model", model)}
-    flags |= {"max_size": max_size, "max_latency": max_latency, "max_macs": max_macs, "max_drop": max_drop}
-    flags |= {"model": None, "time_limit": time_limit, "seed": seed, "quiet": not progress} | options
-    command = "compare" if "method" in options else "train"
-    arguments = make_parser(command, "graphpress train").parse_args(_words(flags))
+    flags |= {"max_size": max_size, "max_latency": max_latency, "max_macs": max_macs, "max_memory": max_memory}
+    flags |= {"max_drop": max_drop, "time_limit": time_limit, "seed": seed, "quiet": not progress} | options
+    flags["model"] = None  # it went to --input; --model is the agent's policy
+    command = "compare" if options.get("method") else "train"
+    arguments = make_parser(command, f"graphpress {command}").parse_args(_words(flags))
     request = replace(make_request(arguments, ""), **held)  # type: ignore[arg-type]
     with tempfile.TemporaryDirectory(prefix="graphpress-") as scratch:
         return _run(replace(request, out=Path(out or scratch)), kept=bool(out))

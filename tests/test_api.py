@@ -66,6 +66,8 @@ def test_without_data_quality_is_said_to_be_unmeasured(cnn_files):
         ({"max_size": -1}, graphpress.InputError, "is not a budget"),
         ({"colour": "red"}, graphpress.InputError, "--colour"),
         ({"resume": "x"}, graphpress.InputError, "no option"),
+        ({"pass_timing": True}, graphpress.InputError, "no option"),
+        ({"max_memory": -1}, graphpress.InputError, "--max-memory -1 is not a budget"),
         ({"max_size": 0.01, "techniques": ["precision"], "epochs": 0}, graphpress.BudgetError, "cannot be met"),
     ],
 )
@@ -74,5 +76,5 @@ def test_errors_are_typed(cnn_files, arguments, kind, cause):
         graphpress.compress(*cnn_files, **arguments)
 
 
-def test_the_public_names_are_few():
-    assert graphpress.__all__ == ["BudgetError", "GraphpressError", "InputError", "Result", "compress"]
+def test_an_option_that_is_none_is_as_if_left_out(cnn_files):
+    assert graphpress.compress(cnn_files[0], method=None, epochs=0).details["method"] == "ppo"

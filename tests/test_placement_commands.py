@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from graphpress.baselines.annealing import Annealing
 from graphpress.cli.flags import make_parser
 from graphpress.cli.main import main
-from graphpress.cli.placement_flags import OWN, SHARED, SWITCHES
+from graphpress.cli.placement_flags import PLACEMENT_FLAGS, SHARED_FLAGS, SWITCHES
 from graphpress.graph.json_form import graph_text
 from graphpress.models.config import NNMODES, SHIPPED
 from graphpress.placement.device import Device
@@ -177,7 +177,7 @@ def test_the_solver_without_time_gives_a_bound_and_without_its_extra_a_remedy(ru
 def test_every_flag_of_compression_is_refused_for_a_program(run, capsys):
     refused = 0
     for action in make_parser("compare", "")._actions:
-        if (flag := action.option_strings[-1]) in {*OWN, *SHARED, "--help", "--resume"}:
+        if (flag := action.option_strings[-1]) in {*PLACEMENT_FLAGS, *SHARED_FLAGS, "--help", "--resume"}:
             continue
         count = action.nargs if isinstance(action.nargs, int) else 1
         value = {"--metric": "a.py:f", "--set": "a=w8"}.get(flag) or next(iter(action.choices or "1"))

@@ -23,10 +23,20 @@ SWITCHES = {  # the field of Device that each one flips, and its meaning
     "--pass-timing": ("pass_timing", "each hop after the first costs a cycle"),
     "--no-device-cross-connections": ("cross_connections", "no links over two tiles; implies --pass-timing"),
 }
-OWN = {"--nodes", "--device-topology", "--pipeline-depth", *SWITCHES}
-SHARED = {"--input", "--out", "--overwrite", "--quiet", "--debug", "--time-limit", "--epochs", "--seed", "--seeds"}
-SHARED |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval")}
-SHARED |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
+PLACEMENT_FLAGS = {"--nodes", "--device-topology", "--pipeline-depth", *SWITCHES}
+SHARED_FLAGS = {
+    "--input",
+    "--out",
+    "--overwrite",
+    "--quiet",
+    "--debug",
+    "--time-limit",
+    "--epochs",
+    "--seed",
+    "--seeds",
+}
+SHARED_FLAGS |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval")}
+SHARED_FLAGS |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
 
 
 def add_placement_flags(add: Add) -> None:
@@ -53,7 +63,7 @@ def add_placement_flags(add: Add) -> None:
 def placement_task(arguments: argparse.Namespace, words: list[str]) -> PlacementTask | None:
     """None if the task is compression. A folder with both kinds of file is placed only with a flag of placement."""
     given = [flag for word in words if (flag := word.partition("=")[0]).startswith("--") and " " not in flag]
-    own, source = [flag for flag in given if flag in OWN], arguments.input
+    own, source = [flag for flag in given if flag in PLACEMENT_FLAGS], arguments.input
     if source and arguments.nodes:
         raise InputError("--nodes makes up a program, and --input names one. Drop one of them.")
     if own and source and not source.exists():
@@ -67,7 +77,7 @@ def placement_task(arguments: argparse.Namespace, words: list[str]) -> Placement
                 f"{own[0]} is for placing a dataflow program, and {found}. Give one as --input, or --nodes."
             )
         return None
-    if foreign := [flag for flag in given if flag not in OWN | SHARED]:
+    if foreign := [flag for flag in given if flag not in PLACEMENT_FLAGS | SHARED_FLAGS]:
         raise InputError(f"{foreign[0]} is for compressing a model, and this run places a dataflow program. Drop it.")
     tiles, spokes = arguments.device_topology
     if tiles > MAX_TILES or spokes > MAX_SPOKES or tiles * spokes > MAX_SLOTS:
