@@ -7,8 +7,8 @@ import torch
 from problems import budgets_around, least_loss, random_graph
 
 from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.integer_program import solve
 from graphpress.envs.interface import Observation, Scores
-from graphpress.envs.program import solve
 from graphpress.errors import InputError
 from graphpress.graph.tables import Tables
 from graphpress.models.config import NNMODES, PPOConfig

@@ -7,8 +7,8 @@ import time
 import numpy as np
 
 from graphpress.envs.compression import CompressionEnv
+from graphpress.envs.integer_program import solve
 from graphpress.envs.interface import Scores
-from graphpress.envs.program import solve
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 

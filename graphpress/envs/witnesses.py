@@ -9,8 +9,8 @@ import itertools
 
 import numpy as np
 
+from graphpress.envs.integer_program import solve
 from graphpress.envs.pricing import cheapest_plans
-from graphpress.envs.program import solve
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphpress.baselines.exact import PROVEN
 from graphpress.envs.compression import CompressionEnv
-from graphpress.envs.program import solve
+from graphpress.envs.integer_program import solve
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 
