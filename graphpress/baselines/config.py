@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+EXACT_TIME = "Its time is the lesser of --param exact.seconds and its share of --time-limit."
+
 
 def _number(default: float, least: float, most: float = 1e9) -> Any:
     return field(default=default, metadata={"range": (least, most)})

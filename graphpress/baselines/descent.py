@@ -10,7 +10,7 @@ from graphpress.util.arrays import Array
 
 
 class Descent:
-    """For an environment whose options are ranked, best first. It stops when no single change helps."""
+    """The `greedy` of placement, whose options are ranked, best first. It stops when no single change helps."""
 
     def __init__(self, env: Environment, config: GreedyConfig) -> None:
         self._batch, self._plan, self._loss = config.batch, env.uniform_plans()[0], np.inf

@@ -106,7 +106,7 @@ class EvolutionStrategies:
         self.weights: Array = torch.cat([x.flatten() for x in self._evolved.values()]).double().numpy()
         self._moments, self._updates, self.step = np.zeros((2, len(self.weights))), 0, config.start_step
         self._signs = np.array([1, -1] if config.estimator == "antithetic" else [1])
-        self.best_weights, self._least, self._default = self.weights, math.inf, math.nan
+        self.best_weights, self._least, self._first_loss = self.weights, math.inf, math.nan
         self.remarks: list[str] = []
         if config.start_step:
             self._resume(Path(config.checkpoints, f"iteration{config.start_step}.npz"))
@@ -125,7 +125,7 @@ class EvolutionStrategies:
 
     def ask(self, most: int) -> Array:
         perturbed = self.weights + (self.noise()[:, None] * self._signs[:, None]).reshape(-1, len(self.weights))
-        self._asked = self.weights[None] if math.isnan(self._default) else perturbed[:most]
+        self._asked = self.weights[None] if math.isnan(self._first_loss) else perturbed[:most]
         parts = np.array_split(self._asked, min(self._executor.count, len(self._asked)))
         return np.concatenate(list(self._executor.map(self._job, parts)))
 
@@ -133,10 +133,10 @@ class EvolutionStrategies:
         losses = np.where(np.isfinite(scores.loss), scores.loss, np.inf)
         if losses.min() < self._least:
             self.best_weights, self._least = self._asked[losses.argmin()], losses.min()
-        if math.isnan(self._default):
-            self._default = float(losses[0]) if np.isfinite(losses[0]) else math.nan
+        if math.isnan(self._first_loss):
+            self._first_loss = float(losses[0]) if np.isfinite(losses[0]) else math.nan
             return {}
-        values = (self._default - losses) / (abs(self._default) or 1)
+        values = (self._first_loss - losses) / (abs(self._first_loss) or 1)
         directions = len(values) // len(self._signs)  # the last batch may be cut short
         paired = values[: directions * len(self._signs)].reshape(directions, len(self._signs))
         if (slope := gradient(self.noise()[:directions], paired, self._config)) is not None:
@@ -155,7 +155,7 @@ class EvolutionStrategies:
             folder / f"iteration{self.step}.npz",
             format_version=FORMAT_VERSION,
             vectors=np.vstack([self.weights, self.best_weights, self._moments]),
-            numbers=np.array([self._updates, self._least, self._default]),
+            numbers=np.array([self._updates, self._least, self._first_loss]),
         )
         (folder / "best.npz").write_bytes(policy_bytes(self.policy))
 
@@ -164,14 +164,10 @@ class EvolutionStrategies:
             with np.load(path, allow_pickle=False) as file:
                 if file["format_version"] > FORMAT_VERSION or file["vectors"].shape != (4, len(self.weights)):
                     raise ValueError("it is from another version or another network")
-                vectors, (updates, self._least, self._default) = file["vectors"], file["numbers"]
+                vectors, (updates, self._least, self._first_loss) = file["vectors"], file["numbers"]
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"es cannot start from {path} ({first_line(error, 100)}). Check es.checkpoints and es.start_step."
             ) from error
-        self.weights, self.best_weights, self._moments, self._updates = (
-            vectors[0],
-            vectors[1],
-            vectors[2:],
-            int(updates),
-        )
+        self.weights, self.best_weights = vectors[:2]
+        self._moments, self._updates = vectors[2:], int(updates)

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from graphpress.baselines.config import EXACT_TIME
 from graphpress.envs.compression import CompressionEnv
 from graphpress.envs.integer_program import solve
 from graphpress.envs.interface import Scores
@@ -34,10 +35,7 @@ class Exact:
         plans = np.array([x for x in (found.plan, fallback, env.witnesses[0]) if x is not None and env.fits(x)])
         if found.gap > PROVEN or found.plan is None or not env.fits(found.plan):
             gap = f"; the optimum may lie {found.gap:.2%} below it" if PROVEN < found.gap < 1 else ""
-            self.remarks.append(
-                f"exact did not prove its plan optimal{gap}. "
-                "Its time is the lesser of --param exact.seconds and its share of --time-limit."
-            )
+            self.remarks.append(f"exact did not prove its plan optimal{gap}. {EXACT_TIME}")
         best: Array = plans[[env.tables.totals(plans)[:, LOSS].argmin()]]
         return best
 

@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
+from graphpress.baselines.config import EXACT_TIME
 from graphpress.envs.interface import Scores
 from graphpress.envs.placement import PlacementEnv
 from graphpress.placement.solver import solve
 from graphpress.util.arrays import Array
-
-MORE_TIME = "Its time is the lesser of --param exact.seconds and its share of --time-limit."
 
 
 class ExactPlacement:
@@ -26,10 +25,10 @@ class ExactPlacement:
             self._solved = True
             slots, self.bound = solve(env.rules, env.bounds, self._seconds, self._seed)
             if slots is None and self.bound < math.inf:
-                self.remarks.append(f"exact found no placement, and a bound of {self.bound} cycles. {MORE_TIME}")
+                self.remarks.append(f"exact found no placement, and a bound of {self.bound} cycles. {EXACT_TIME}")
         return np.empty((0, len(env.order)), np.int64) if slots is None else env.plan_of(slots)[None]
 
     def tell(self, scores: Scores) -> dict[str, float]:
         if (cycles := int(scores.figures["cycles"][0])) > self.bound:
-            self.remarks.append(f"exact did not prove {cycles} cycles optimal; its bound is {self.bound}. {MORE_TIME}")
+            self.remarks.append(f"exact did not prove {cycles} cycles optimal; its bound is {self.bound}. {EXACT_TIME}")
         return {"exact/bound": self.bound}

@@ -25,7 +25,7 @@ MAX_GRADIENT_NORM = 1.0
 NEGLIGIBLE = 1e-2  # the mean probability of the options that an update leaves out
 FEWEST_OPTIONS = 4  # that an update keeps, so that a policy which has become certain can still change
 HOT_STEPS = 1.0  # per episode, on average
-MOST_HEAT = 1e5  # far below -MASKED
+MAX_TEMPERATURE = 1e5  # far below -MASKED
 WORST_REWARD = 5.0  # in typical losses; one disastrous step must not drown the differences between good ones
 
 
@@ -38,7 +38,7 @@ class Rollout:
     log_probabilities: Tensor  # of every option
     values: Tensor
     rewards: Tensor
-    heat: Tensor  # the temperature at which each step was sampled
+    temperatures: Tensor  # at which each step was sampled
 
 
 def as_steps(observation: Observation) -> Steps:
@@ -63,11 +63,11 @@ def stack_steps(steps: list[Steps]) -> Steps:
     return Steps(torch.stack(contexts), *map(_padded, per_option))
 
 
-def temperatures(log_probabilities: Tensor, mask: Tensor, ranks: Tensor) -> Tensor:
-    """(episodes, 1): the heat at which the option of that rank is at least 1/e as likely as the first, of rank 0."""
+def temperatures_for(log_probabilities: Tensor, mask: Tensor, ranks: Tensor) -> Tensor:
+    """(episodes, 1): those at which the option of that rank is at least 1/e as likely as the first, of rank 0."""
     ordered = np.sort(log_probabilities.numpy(), 1)[:, ::-1]
     behind = np.take_along_axis(ordered, np.minimum(ranks.numpy(), mask.numpy().sum(1, keepdims=True) - 1), 1)
-    return torch.from_numpy((ordered[:, :1] - behind).clip(1, MOST_HEAT))
+    return torch.from_numpy((ordered[:, :1] - behind).clip(1, MAX_TEMPERATURE))
 
 
 def shortened(rollout: Rollout) -> Rollout:
@@ -78,7 +78,9 @@ def shortened(rollout: Rollout) -> Rollout:
     cells = torch.arange(len(ranked))[:, None, None], torch.arange(ranked.shape[1])[:, None], ranked[..., :kept]
     steps = Steps(rollout.steps.context, *(tensor[cells] for tensor in rollout.steps[1:]))
     chances = chances[..., :kept].log_softmax(2)
-    return Rollout(steps, torch.zeros_like(rollout.actions), chances, rollout.values, rollout.rewards, rollout.heat)
+    return Rollout(
+        steps, torch.zeros_like(rollout.actions), chances, rollout.values, rollout.rewards, rollout.temperatures
+    )
 
 
 def advantages(rewards: Tensor, values: Tensor, gamma: float, gae_lambda: float) -> Tensor:
@@ -130,19 +132,21 @@ class PPO:
         ranks = torch.from_numpy(hot * self._rng.geometric(0.6, shape))[..., None]
         episodes = self.env.reset(shape[1])
         encoded = self.policy.encode(self._graph)
-        steps, chances, heat, outcomes = [], [], [], []
+        steps, chances, temperatures, outcomes = [], [], [], []
         for node, rank in zip(self.env.order, ranks, strict=True):
             steps.append(as_steps(episodes.observe()))
             log_probabilities, values = self.policy(encoded[node], steps[-1])
-            heat.append(temperatures(log_probabilities, steps[-1].mask, rank))
-            log_probabilities = (log_probabilities / heat[-1]).log_softmax(1)
+            temperatures.append(temperatures_for(log_probabilities, steps[-1].mask, rank))
+            log_probabilities = (log_probabilities / temperatures[-1]).log_softmax(1)
             noise = self._rng.gumbel(size=log_probabilities.shape)  # the largest noisy logit is a sample
             noise[0] = 0
             actions = (log_probabilities.numpy() + noise).argmax(1)
             chances.append(log_probabilities)
             outcomes.append((actions, values.numpy(), episodes.step(actions).astype(np.float32)))
         taken, values, rewards = (torch.from_numpy(np.stack(x)) for x in zip(*outcomes, strict=True))
-        self._rollout = Rollout(stack_steps(steps), taken, _padded(chances, MASKED), values, rewards, torch.stack(heat))
+        self._rollout = Rollout(
+            stack_steps(steps), taken, _padded(chances, MASKED), values, rewards, torch.stack(temperatures)
+        )
         return episodes.plans()
 
     def tell(self, scores: Scores) -> dict[str, float]:
@@ -154,10 +158,11 @@ class PPO:
         # What the hints missed may be due to any step. Its scale is unknown, so only its spread counts, softened.
         missed = torch.from_numpy(scores.reward)[learned] - rewards.double().sum(0)
         steps = Steps(*(tensor[:, learned] for tensor in rollout.steps))
-        actions, chances, values, heat = (
-            tensor[:, learned] for tensor in (rollout.actions, rollout.log_probabilities, rollout.values, rollout.heat)
+        actions, chances, values, temperatures = (
+            tensor[:, learned]
+            for tensor in (rollout.actions, rollout.log_probabilities, rollout.values, rollout.temperatures)
         )
-        taken = Rollout(steps, actions, chances, values, rewards.clamp(min=-WORST_REWARD), heat)
+        taken = Rollout(steps, actions, chances, values, rewards.clamp(min=-WORST_REWARD), temperatures)
         return self._update(taken, torch.asinh(missed - missed.median()).float())
 
     def _update(self, rollout: Rollout, missed: Tensor) -> dict[str, float]:
@@ -170,12 +175,12 @@ class PPO:
         gains = gains / (gains.square().mean().sqrt() + 1e-6)
         order = torch.from_numpy(self.env.order)
         for _ in range(config.K_epochs):
-            everything, values = self.policy(self.policy.encode(self._graph)[order, None], rollout.steps)
-            everything = (everything / rollout.heat).log_softmax(2)
-            log_ratios = everything[..., 0] - rollout.log_probabilities[..., 0]
+            log_probabilities, values = self.policy(self.policy.encode(self._graph)[order, None], rollout.steps)
+            log_probabilities = (log_probabilities / rollout.temperatures).log_softmax(2)
+            log_ratios = log_probabilities[..., 0] - rollout.log_probabilities[..., 0]
             ratios = log_ratios.clamp(max=10).exp()
             policy_loss = clipped_loss(ratios, gains, config.eps_clip)
-            value_loss, mean_entropy = nn.functional.smooth_l1_loss(values, returns), entropy(everything).mean()
+            value_loss, mean_entropy = nn.functional.smooth_l1_loss(values, returns), entropy(log_probabilities).mean()
             self.optimiser.zero_grad()
             total = policy_loss + config.loss_value_c * value_loss - config.loss_entropy_c * mean_entropy
             total.backward()  # type: ignore[no-untyped-call]
