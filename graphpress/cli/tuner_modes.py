@@ -12,7 +12,7 @@ from tqdm import tqdm
 from graphpress.errors import InputError, first_line
 from graphpress.tuner.catalog import Catalog
 from graphpress.tuner.episode import Episode
-from graphpress.tuner.terminal import Plan, converse, show
+from graphpress.tuner.terminal import PlanDocument, converse, show
 from graphpress.util.run_folder import RunFolder
 
 
@@ -26,20 +26,20 @@ def play(arguments: Namespace) -> None:
     show(f"\nTo build and measure the model:\n  graphpress train --input MODEL.onnx --data SAMPLES.npz --plan {path}")
 
 
-def _play_here(arguments: Namespace, catalog: Catalog) -> Plan | None:
+def _play_here(arguments: Namespace, catalog: Catalog) -> PlanDocument | None:
     episode = Episode(catalog.scenario(None, arguments.difficulty, arguments.seed))
 
-    def call(tool: str, words: dict[str, str]) -> tuple[str, Plan | None]:
+    def call(tool: str, words: dict[str, str]) -> tuple[str, PlanDocument | None]:
         return episode.call(tool, **words).text, episode.plan_document() if episode.done else None
 
     return converse(episode.briefing(), call)
 
 
-def _play_on_server(arguments: Namespace) -> Plan | None:
+def _play_on_server(arguments: Namespace) -> PlanDocument | None:
     from graphpress.tuner.remote import ToolAction
     from graphpress.tuner.remote.client import FAILURES, ToolClient
 
-    def call(tool: str, words: dict[str, str]) -> tuple[str, Plan | None]:
+    def call(tool: str, words: dict[str, str]) -> tuple[str, PlanDocument | None]:
         observation = client.step(ToolAction(tool=tool, arguments=words)).observation
         if observation.error == "not_reset":  # the client connects anew, to a new session, if its socket has closed
             raise ConnectionError("the session was lost")

@@ -1,1 +1,1 @@
-"""What a run tells its user: result.json, the closing table and report.html."""
+"""What a run tells its user: the closing text, report.html, and the tables and plot of a comparison."""

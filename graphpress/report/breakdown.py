@@ -8,15 +8,14 @@ from graphpress.graph.budgets import NAMES, cost_text
 from graphpress.graph.graph import WIDTH
 from graphpress.report.markup import Child, bar, section, table, tag
 from graphpress.report.nodes import Styled
-from graphpress.report.sections import Result, capitalised, counted
+from graphpress.report.sections import Result, capitalised, counted, plotted_costs
 
 LARGEST, LETTERS = 8, 28
 MOST_UNFOLDED = 30  # rows
 
 
 def breakdown_section(result: Result, nodes: list[Styled]) -> Element:
-    costs = [key for key in ("bytes", "latency_ms") if key in result["costs"]] or list(result["costs"])
-    panels = [_panel(result, nodes, key) for key in (*costs, "loss")]
+    panels = [_panel(result, nodes, key) for key in (*plotted_costs(result), "loss")]
     note = "All figures here are predicted from the profile, so they need not add up to measured totals. "
     note += "A pale bar is the layer before compression."
     layers = [node for node in nodes if node.layer["op"] != WIDTH]

@@ -8,13 +8,13 @@ from xml.etree.ElementTree import Element
 from graphpress.graph.budgets import NAMES, cost_text
 from graphpress.report.chart import BOTTOM, TOP, Chart
 from graphpress.report.markup import Child, legend, section, table, tag
-from graphpress.report.sections import Result, capitalised, front_table, loss_of, loss_source
+from graphpress.report.sections import Result, capitalised, front_table, loss_of, loss_source, plotted_costs
 
 REACH = 30  # the predicted front is shown to this factor beyond the losses of the plans
 
 
 def front_section(result: Result) -> Element | None:
-    costs = [key for key in ("bytes", "latency_ms") if key in result["costs"]] or list(result["costs"])
+    costs = plotted_costs(result)
     trials = [trial for trial in result["trials"] if trial[result["source"]] and math.isfinite(loss_of(trial))]
     if not costs or not trials or (len(trials) < 2 and not any(result["predicted_front"].values())):
         return None

@@ -21,15 +21,15 @@ from graphpress.report.sections import (
     capitalised,
     change_text,
     cost_source,
-    costs_source,
     gains_text,
     needs_text,
+    overall_source,
     skipped_table,
     summary_table,
     verdict_details,
 )
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+CONTENT_SECURITY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def report_page(result: Result) -> str:
@@ -58,7 +58,7 @@ def page_text(name: str, header: Element, parts: Mapping[str, Element | None], *
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_SECURITY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"{name}: graphpress report"),
         tag("style", *styles),
@@ -69,7 +69,7 @@ def page_text(name: str, header: Element, parts: Mapping[str, Element | None], *
 
 def _verdict(result: Result, name: str) -> Element:
     limited = result["budgets"] or result["max_drop"] is not None
-    status = "Every budget holds" if costs_source(result) == "measured" else "Every budget is predicted to hold"
+    status = "Every budget holds" if overall_source(result) == "measured" else "Every budget is predicted to hold"
     return tag(
         "header.miss" if result["miss"] else "header",
         tag("p.subject", "graphpress report on ", tag("b", name)),
@@ -146,10 +146,11 @@ def _repeatable(command: str) -> str:
 
 
 def _repeat_note(result: Result) -> str:
-    note = "Timings, and with them the choice of plan, depend on the machine. The same command with --plan and this "
-    note += "run's plan.json builds the same settings again, without a search."
     if result["source"] == "measured":
-        return note
+        return (
+            "Timings, and with them the choice of plan, depend on the machine. The same command with --plan and this "
+            "run's plan.json builds the same settings again, without a search."
+        )
     return "The same graph and seed give the same plan, unless time runs out."
 
 

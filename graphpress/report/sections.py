@@ -7,11 +7,11 @@ from typing import Any
 
 from graphpress.deploy.sizes import ORIGINAL_SAMPLE_BYTES
 from graphpress.graph.budgets import NAMES, cost_text
-from graphpress.graph.graph import WIDTH
+from graphpress.graph.graph import MEMORY, WIDTH
 
 Result = dict[str, Any]
 BETTER = {"bytes": ("smaller", "larger"), "latency_ms": ("faster", "slower"), "macs": ("fewer", "more")}
-BETTER |= {"memory_bytes": ("less memory", "more memory")}
+BETTER |= {MEMORY: ("less memory", "more memory")}
 PHASES = {"prompt": "latency of the prompt", "token": "latency per token"}
 ORIGINS = {"none": "The search changed nothing.", "replay": "Rebuilt from a plan, without a search."}
 UNMEASURED = ["quality", "", "unmeasured", "", "", "no samples were run"]
@@ -37,10 +37,14 @@ def change_text(cost: str, before: float, after: float) -> str:
     return f"{max(before / after, after / before):.2f}x {BETTER[cost][after > before]}" + " MACs" * (cost == "macs")
 
 
+def plotted_costs(result: Result) -> list[str]:
+    return [key for key in ("bytes", "latency_ms") if key in result["costs"]] or list(result["costs"])
+
+
 def gains_text(result: Result) -> str:
     keys = [key for key in result["costs"] if key != "macs" or key in result["budgets"]]
     *others, last = [change_text(key, result["original"][key], result["costs"][key]) for key in keys] or ["a plan"]
-    return f"{', '.join(others)}{' and ' * bool(others)}{last} ({costs_source(result)})"
+    return f"{', '.join(others)}{' and ' * bool(others)}{last} ({overall_source(result)})"
 
 
 def verdict_details(result: Result) -> str:
@@ -72,7 +76,8 @@ def cost_source(result: Result, cost: str) -> str:
     return str(result["source"])
 
 
-def costs_source(result: Result) -> str:
+def overall_source(result: Result) -> str:
+    """Of all costs together."""
     device = result["device"]
     return f"measured, but latency predicted for {device['name']}" if device else str(result["source"])
 
@@ -125,7 +130,7 @@ def front_table(result: Result) -> Table:
         drop = "-" if measured["drop"] is None else f"{measured['drop']:.2f}"
         on_test = [f"{test['loss']['value']:.3g}", f"{test['drop']['value']:.2f}"] if test else ["-", "-"]
         rows.append([model["file"], *costs, f"{loss_of(model):.3g}", drop, *on_test])
-    measured_part = f"{'' if result['validation'] else 'costs '}{costs_source(result)}"
+    measured_part = f"{'' if result['validation'] else 'costs '}{overall_source(result)}"
     return Table(f"Models along the front ({measured_part}; the budgets do not bind these)", rows)
 
 
@@ -139,7 +144,7 @@ def methods_table(result: Result) -> Table:
         remark = "misses a budget" if not trial["fits"] else "kept" if method == result["method"] else ""
         figures = [f"{loss_of(trial):.5g}", *(cost_text(key, trial[source][key]) for key in costs)]
         rows.append([method, *figures, str(trial["evaluations"]), f"{trial['seconds']:.1f}", remark])
-    sources = f"costs {costs_source(result)}, loss {loss_source(result)}" if source == "measured" else source
+    sources = f"costs {overall_source(result)}, loss {loss_source(result)}" if source == "measured" else source
     return Table(f"Each method's best plan ({sources})", rows)
 
 

@@ -28,15 +28,8 @@ COST_SLACK, LOSS_SLACK = (1.01, 1.04), (1.2, 1.4)  # of the hard limits over the
 ROUNDING = 1.01  # the most that three digits add to a limit
 WORTH_LIMITING = 0.9  # of the original's cost
 MOST_EASY_COST, MOST_EASY_LOSS = 0.97, 10  # of a uniform plan, against the original's cost and the witness's loss
-DEPTHS = (
-    1.0,
-    0.9,
-    1.1,
-    0.75,
-    0.6,
-    0.45,
-    0.3,
-)  # of the targets, tried in turn until the witness beats the uniform plans
+# Powers of the targets, tried in turn until the witness beats the uniform plans.
+DEPTHS = (1.0, 0.9, 1.1, 0.75, 0.6, 0.45, 0.3)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from typing import Any
 from graphpress.tuner.episode import TOOLS
 from graphpress.util.text import printable
 
-Plan = dict[str, Any]
-Caller = Callable[[str, dict[str, str]], tuple[str, Plan | None]]  # returns the reply, and the plan once it is over
+PlanDocument = dict[str, Any]
+Caller = Callable[[str, dict[str, str]], tuple[str, PlanDocument | None]]  # the reply, and the plan at the end
 COMMANDS = """\
 profile LAYERS           reveal their loss and costs under each setting
 quantize LAYERS DTYPE    such as: quantize B2,B3 INT4
@@ -24,7 +24,7 @@ submit                   finish, and write plan.json
 help, quit               these use no call"""
 
 
-def converse(briefing: str, call: Caller) -> Plan | None:
+def converse(briefing: str, call: Caller) -> PlanDocument | None:
     """Returns None if the person leaves before the episode is over."""
     if interactive := sys.stdin.isatty():
         with suppress(ImportError):
