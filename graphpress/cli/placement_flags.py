@@ -6,7 +6,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from graphpress.cli.parsing import ranged, spellings
+from graphpress.cli.parsing import Add, ranged, spellings
 from graphpress.errors import InputError
 from graphpress.models.config import PPOConfig
 from graphpress.pipeline.request import Request
@@ -23,16 +23,23 @@ SWITCHES = {  # the field of Device that each one flips, and its meaning
     "--pass-timing": ("pass_timing", "each hop after the first costs a cycle"),
     "--no-device-cross-connections": ("cross_connections", "no links over two tiles; implies --pass-timing"),
 }
-OWN = {"--nodes", "--device-topology", "--pipeline-depth", *SWITCHES}
-SHARED = {"--input", "--out", "--overwrite", "--quiet", "--debug", "--time-limit", "--epochs", "--seed", "--seeds"}
-SHARED |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval")}
-SHARED |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
+PLACEMENT_FLAGS = {"--nodes", "--device-topology", "--pipeline-depth", *SWITCHES}
+SHARED_FLAGS = {
+    "--input",
+    "--out",
+    "--overwrite",
+    "--quiet",
+    "--debug",
+    "--time-limit",
+    "--epochs",
+    "--seed",
+    "--seeds",
+}
+SHARED_FLAGS |= {"--workers", "--ray", "--method", "--param", *spellings("log_interval")}
+SHARED_FLAGS |= {flag for item in fields(PPOConfig) for flag in spellings(item.name)}
 
 
-def add_placement_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "placement", "For a dataflow program as --input, such as NAME_ir.json."
-    ).add_argument
+def add_placement_flags(add: Add) -> None:
     add("--nodes", type=ranged(int, 1, MAX_SLOTS), metavar="N", help="place a random program of N instructions")
     add(
         "--device-topology",
@@ -40,14 +47,14 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
         nargs=2,
         default=(Device.tiles, Device.spokes),
         metavar=("TILES", "SPOKES"),
-        help=f"tiles on a line, and time slots on each ({Device.tiles} {Device.spokes})",
+        help=f"tiles on a line, and time slots on each (default: {Device.tiles} {Device.spokes})",
     )
     add(
         "--pipeline-depth",
         type=ranged(int, 1, MAX_DEPTH),
         default=Device.depth,
         metavar="N",
-        help="cycles from an instruction's start to its result (%(default)s)",
+        help="cycles from an instruction's start to its result (default: %(default)s)",
     )
     for flag, (name, meaning) in SWITCHES.items():
         add(flag, dest=name, action="store_false" if getattr(Device, name) else "store_true", help=meaning)
@@ -56,7 +63,7 @@ def add_placement_flags(parser: argparse.ArgumentParser) -> None:
 def placement_task(arguments: argparse.Namespace, words: list[str]) -> PlacementTask | None:
     """None if the task is compression. A folder with both kinds of file is placed only with a flag of placement."""
     given = [flag for word in words if (flag := word.partition("=")[0]).startswith("--") and " " not in flag]
-    own, source = [flag for flag in given if flag in OWN], arguments.input
+    own, source = [flag for flag in given if flag in PLACEMENT_FLAGS], arguments.input
     if source and arguments.nodes:
         raise InputError("--nodes makes up a program, and --input names one. Drop one of them.")
     if own and source and not source.exists():
@@ -70,7 +77,7 @@ def placement_task(arguments: argparse.Namespace, words: list[str]) -> Placement
                 f"{own[0]} is for placing a dataflow program, and {found}. Give one as --input, or --nodes."
             )
         return None
-    if foreign := [flag for flag in given if flag not in OWN | SHARED]:
+    if foreign := [flag for flag in given if flag not in PLACEMENT_FLAGS | SHARED_FLAGS]:
         raise InputError(f"{foreign[0]} is for compressing a model, and this run places a dataflow program. Drop it.")
     tiles, spokes = arguments.device_topology
     if tiles > MAX_TILES or spokes > MAX_SPOKES or tiles * spokes > MAX_SLOTS:
