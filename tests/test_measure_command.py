@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -34,6 +35,14 @@ def test_it_prints_true_figures_as_json_without_torch_or_dgl(cnn_files, second):
     right = residual_cnn().outputs(second.read_bytes()).argmax(1) == np.load(cnn_files[1])["labels"]
     assert result["quality"]["drop"]["value"] == pytest.approx(100 - 100 * right.mean())
     assert result["quality"]["samples"] == 256
+
+
+def test_the_telemetry_of_onnx_runtime_is_off(tmp_path):
+    """With it on, the import stores a device identifier and a queue of events."""
+    env = {name: x for name, x in os.environ.items() if name not in ("ORT_DISABLE_TELEMETRY", "CI")}
+    env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", "import graphpress.measure.runtime"], env=env, check=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_every_missed_budget_is_named_and_exits_3(cnn_files, second, capsys):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import platform
 import re
 import tempfile
@@ -19,6 +20,8 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; official builds send usage events to Microsoft
 import onnxruntime as ort
 
 FORMAT_VERSION = 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 import threading
 import weakref
@@ -12,13 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
-
-import onnxruntime as ort
+from unittest import mock
 
 from graphpress.errors import InputError, first_line
 from graphpress.network import external
 from graphpress.util.arrays import Feed
 from graphpress.util.memory import trim_heap
+
+# Official builds send usage events to Microsoft, unless this is set at the first import (Privacy.md in the package).
+with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):
+    import onnxruntime as ort
 
 Session: TypeAlias = ort.InferenceSession
 CPU = "CPUExecutionProvider"
