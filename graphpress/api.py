@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,7 +29,7 @@ NO_OPTIONS = {"--input", "--resume", "--help", "--seeds", "--quiet", *PLACEMENT_
 class Result:
     """A compressed model with its measured figures. Latency is predicted if a `latency_table` was given."""
 
-    model: bytes = field(repr=False)  # an ONNX file, as onnxruntime.InferenceSession takes it
+    model: bytes | str = field(repr=False)  # as onnxruntime.InferenceSession takes it; a path if the input is over 2 GB
     size_bytes: int
     latency_ms: float
     macs: int
@@ -41,8 +44,13 @@ class Result:
     details: dict[str, Any] = field(repr=False)  # the content of result.json
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with whole_file(Path(path)) as file:
-            file.write(self.model)
+        if isinstance(self.model, str):
+            from graphpress.network.external import copy_model
+
+            copy_model(Path(self.model), Path(path))
+        else:
+            with whole_file(Path(path)) as file:
+                file.write(self.model)
 
 
 def compress(
@@ -87,8 +95,13 @@ def compress(
     command = "compare" if options.get("method") else "train"
     arguments = make_parser(command, f"graphpress {command}").parse_args(_words(flags))
     request = replace(make_request(arguments, ""), **held)  # type: ignore[arg-type]
-    with tempfile.TemporaryDirectory(prefix="graphpress-") as scratch:
-        return _run(replace(request, out=Path(out or scratch)), kept=bool(out))
+    with contextlib.ExitStack() as stack:
+        scratch = tempfile.mkdtemp(prefix="graphpress-")
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        result = _run(replace(request, out=Path(out or scratch)), kept=bool(out))
+        if isinstance(result.model, str):  # its files last as long as it does
+            weakref.finalize(result, stack.pop_all().close)
+        return result
 
 
 def _words(flags: dict[str, Any]) -> list[str]:
@@ -115,9 +128,9 @@ def _run(request: Request, kept: bool) -> Result:
     if miss := details["miss"]:
         raise BudgetError(miss if kept else miss.partition(", or take ")[0].rstrip(".") + ".")
     split = next((name for name in ("test", "validation") if details[name]), None)
-    costs, original = details["costs"], details["original"]
+    costs, original, path = details["costs"], details["original"], Path(details["folder"], "model.onnx")
     return Result(
-        model=Path(details["folder"], "model.onnx").read_bytes(),
+        model=str(path.absolute()) if path.with_suffix(".onnx.data").exists() else path.read_bytes(),
         size_bytes=int(costs["bytes"]),
         latency_ms=costs["latency_ms"],
         macs=int(costs["macs"]),

@@ -252,18 +252,17 @@ def test_what_is_not_plain_attention_is_left_alone(name):
     assert try_fusing(network, facts, feeds, len) == Fusing(0)
 
 
-@pytest.mark.parametrize(("fused_ms", "pays"), [(1.0, True), (3.0, False)])
-def test_fusing_pays_only_if_it_is_not_slower(fused_ms, pays):
+def test_the_fused_model_is_timed_against_the_plain_one():
     (network, facts), feeds = exported("gpt", "sdpa"), [feed_of("gpt", 1, 6), feed_of("gpt", 1, 1, 5)]
-    found = try_fusing(network, facts, feeds, lambda model: fused_ms if FUSED_OP.encode() in model else 2.0)
-    assert (found, found.pays) == (Fusing(2, True, fused_ms / 2), pays)
+    found = try_fusing(network, facts, feeds, lambda model: 1.0 if FUSED_OP.encode() in model else 2.0)
+    assert found == Fusing(2, True, 0.5)
 
 
 def test_a_fusion_that_changes_results_is_refused():
     network, facts, feeds = written_out(masked="c3 = Neg(three)  a = Neg(c3)  t = Div(s, a)")
     assert try_fusing(network, facts, feeds, len).same
     found = try_fusing(network, replace(facts, values=facts.values | {"a": np.array(2, np.float32)}), feeds, len)
-    assert (found, found.pays) == (Fusing(1, False), False)
+    assert found == Fusing(1, False)
 
 
 def test_a_fusion_that_fails_on_a_larger_batch_is_refused():

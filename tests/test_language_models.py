@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from graphpress.cli.main import main
 from graphpress.data.inputs import empty_cache, inputs_of
+from graphpress.network import onnx_file
 from graphpress.network.decoder import next_step
 from graphpress.techniques.groups import round_in_groups
 from graphpress.techniques.rounding import Factors, factorise
@@ -88,6 +89,22 @@ def test_it_still_generates_through_its_cache(gpt):
         wanted = model(torch.tensor(tokens)[None]).logits[0, 5:].softmax(1)
     assert (decoded(folder / "out/exported.onnx", tokens, 5) - wanted).abs().max() < 1e-4
     assert (decoded(folder / "out/model.onnx", tokens, 5) - wanted).abs().max() < 0.1
+
+
+def test_the_export_is_no_larger_than_the_distinct_weights(gpt):
+    graph = onnx.load(gpt[1] / "out/exported.onnx").graph
+    assert sum(WORDS in tensor.dims for tensor in graph.initializer) == 1
+
+
+def test_a_large_one_is_fused_and_generates_too(gpt, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_file, "LARGE_BYTES", 1000)
+    (_, folder, _), tokens = gpt, prose(20, 3)
+    onnx.save(onnx.load(folder / "out/exported.onnx"), path := tmp_path / "gpt.onnx", save_as_external_data=True)
+    flags = ["--tokenizer", folder / "model", "--max-length", 32, "--max-size", 0.4, "--ort-operators"]
+    assert compress((path, folder / "valid.txt"), tmp_path / "out", *flags)[0] == 0
+    assert (tmp_path / "out/model.onnx.data").exists()
+    assert "MultiHeadAttention" in {node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node}
+    assert (decoded(tmp_path / "out/model.onnx", tokens, 5) - decoded(path, tokens, 5)).abs().max() < 0.1
 
 
 def test_two_language_models_can_be_compared(gpt, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import onnxruntime as ort
 import pytest
 from large_models import write_samples, write_stack
 
+import graphpress
 from graphpress.cli.main import main
 from graphpress.measure.runtime import PLAIN, GivingWay, open_session
 from graphpress.measure.statistics import gather_in_parts, gather_statistics
@@ -70,6 +72,18 @@ def test_it_needs_no_data(stack, tmp_path, flags):
 def test_what_needs_the_whole_model_in_memory_is_refused(stack, tmp_path, capsys, flags):
     assert train(stack[0], tmp_path, "--data", stack[1], *flags) == 2
     assert "over 2 GB" in capsys.readouterr().err
+
+
+def test_from_python_the_result_is_a_path_that_lasts_as_long_as_it_does(stack, tmp_path):
+    result = graphpress.compress(stack[0], epochs=0)
+    result.save(tmp_path / "small.onnx")
+    path = Path(result.model)
+    assert ort.InferenceSession(result.model).get_outputs()[0].name == "logits"
+    del result
+    assert not path.exists()
+    (tmp_path / "small.onnx").rename(tmp_path / "model.onnx")
+    assert (tmp_path / "small.onnx.data").exists()
+    assert error_of(stack[0], tmp_path, stack[1]) < 0.01
 
 
 def test_a_weight_that_changes_changes_the_bytes_that_stand_for_the_model(stack, tmp_path):

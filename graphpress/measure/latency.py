@@ -20,7 +20,6 @@ from graphpress.measure.timing import Stopwatch
 from graphpress.network.facts import Facts
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
-from graphpress.network.network import Network
 from graphpress.techniques.build import Builder, Settings
 from graphpress.techniques.settings import Setting, computes_of
 
@@ -39,10 +38,10 @@ def kernel_of(layer: Layer, setting: Setting) -> str:
     return "rows" if layer.kind == "table" and setting.bits <= 8 else "float"
 
 
-def find_twins(network: Network, layers: list[Layer], flow: Flow, facts: Facts) -> list[int]:
+def find_twins(builder: Builder, facts: Facts) -> list[int]:
     """For each layer, the first one whose nodes do the same work on the same shapes."""
-    work: list[list[object]] = [[layer.kind] for layer in layers]
-    for node, owner in zip(network.nodes, flow.owners, strict=True):
+    work: list[list[object]] = [[x.kind, x.positions[0] in builder.one_token.positions] for x in builder.layers]
+    for node, owner in zip(builder.network.nodes, builder.flow.owners, strict=True):
         if owner is not None and node.output[0] not in facts.values:  # computed shapes take no time
             work[owner].append((node.op_type, *(facts.shapes.get(name) for name in (*node.input, *node.output))))
     firsts: dict[object, int] = {}
@@ -99,7 +98,7 @@ class LatencyProfiler:
             tick()
         for settings in nbits_plans(self._builder).values():
             self._time_kernels(settings)
-        self.latencies.twins = find_twins(self._builder.network, layers, self._builder.flow, facts)
+        self.latencies.twins = find_twins(self._builder, facts)
         self.latencies.by_kernel = pooled(self.latencies.by_kernel, self.latencies.twins)
         self._time_conversions(facts)
         tick()

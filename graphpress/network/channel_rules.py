@@ -17,6 +17,12 @@ from graphpress.util.arrays import Array
 
 Rule = Callable[[Trace, NodeProto], list[Channels]]
 RULES: dict[str, Rule] = {}
+ELEMENTWISE_OPS = (
+    *("Abs", "Add", "And", "Cast", "Ceil", "Celu", "Clip", "Cos", "Div", "Dropout", "Elu", "Equal", "Erf", "Exp"),
+    *("Floor", "Gelu", "Greater", "HardSigmoid", "HardSwish", "Identity", "IsNaN", "LeakyRelu", "Less", "Log", "Max"),
+    *("Mean", "Min", "Mish", "Mul", "Neg", "Not", "Or", "Pow", "PRelu", "Reciprocal", "Relu", "Round", "Selu"),
+    *("Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Tanh", "ThresholdedRelu", "Where"),
+)
 
 
 def rule(op_types: str) -> Callable[[Rule], Rule]:
@@ -57,11 +63,7 @@ def _aligned(trace: Trace, node: NodeProto, rank: int) -> Channels:
     return Channels(rank - back, ids)
 
 
-@rule(
-    "Abs Add And Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater HardSigmoid HardSwish "
-    "Identity IsNaN LeakyRelu Less Log Max Mean Min Mish Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid "
-    "Sign Sin Softplus Softsign Sqrt Sub Sum Tanh ThresholdedRelu Where"
-)
+@rule(" ".join(ELEMENTWISE_OPS))
 def _elementwise(trace: Trace, node: NodeProto) -> list[Channels]:
     return [_aligned(trace, node, _rank(trace, node.output[0]))] * len(node.output)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import mmap
+import shutil
 import threading
 import uuid
 import weakref
@@ -20,6 +21,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from graphpress.util.arrays import Array
+from graphpress.util.whole_file import whole_file
 
 ROOT = Path(Path.cwd().anchor)  # locations start here
 LEAST_BYTES = 2**14  # smaller tensors stay in the model
@@ -163,3 +165,14 @@ class Portable:
         for span in self.spans:
             yield from span.pieces()
             yield bytes(-span.length % ALIGNMENT)
+
+
+def copy_model(source: Path, target: Path) -> None:
+    """Of a model that was written as a `Portable`."""
+    model = onnx.load(source, load_external_data=False)
+    for entry in (x for tensor in model.graph.initializer for x in tensor.external_data if x.key == "location"):
+        entry.value = target.name + DATA_SUFFIX
+    with Path(f"{source}{DATA_SUFFIX}").open("rb") as weights, whole_file(Path(f"{target}{DATA_SUFFIX}")) as file:
+        shutil.copyfileobj(weights, file)
+    with whole_file(target) as file:
+        file.write(model.SerializeToString())

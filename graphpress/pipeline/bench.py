@@ -62,7 +62,12 @@ class Bench:
     def build(self, plan: Array, checkpoint: bool = True) -> bytes:
         builder, settings, key = self.profile.builder, self.profile.settings(plan), plan.tobytes()
         epochs, restructures = self._request.trial_finetune_epochs, self.profile.restructures(plan)
-        if not restructures and all(setting == builder.settings_of(i)[0] for i, setting in settings.items()):
+        quicker = self._request.budgets and (builder.fused or builder.one_token.positions)  # which the graph counts on
+        if (
+            not restructures
+            and not quicker
+            and all(setting == builder.settings_of(i)[0] for i, setting in settings.items())
+        ):
             return self.work.original
         if key not in self._built and not (restructures or epochs):
             with self._progress.clock.stage("build"):
@@ -74,7 +79,7 @@ class Bench:
             with self._progress.stage("build", len(builder.layers), "layers", "refit and build") as bar:
                 fitted = refit_layers(self.work, self.profile, plan, settings, self._fitting, bar.update)
                 self._refitted |= {key: fitted} if self._request.finetune_epochs and checkpoint else {}
-                return assemble(fitted, settings, self._fitting, builder.storage)
+                return assemble(fitted, settings, self._fitting, builder)
 
         if key not in self._built:
             with on_device(self._request.device):  # a search may ask, which itself stays on the CPU

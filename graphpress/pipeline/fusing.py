@@ -4,35 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from graphpress.errors import InputError
+from graphpress.measure.latency import TIMED, timed_setting
 from graphpress.measure.runtime import PLAIN, Runtime, Session, as_bad_input
 from graphpress.network.facts import Facts
 from graphpress.network.network import Names, Network, copy_node
+from graphpress.pipeline.workload import Workload
 from graphpress.techniques.attention import FUSED_OP, fuse_attention
+from graphpress.techniques.build import Builder
 from graphpress.util.arrays import Feed
 
 TOLERANCE = 1e-3  # of a tensor's largest value
+LEAST_GAIN = 0.97  # clear of a timing's noise
 
 
 @dataclass(frozen=True)
 class Fusing:
     cores: int  # that matched
     same: bool = False  # whether they give the same results
-    ratio: float | None = None  # of the fused model's latency to the plain one's; measured if they do
+    ratio: float | None = None  # of the fused model's latency to the plain one's; if they do, and it was asked for
 
-    @property
-    def pays(self) -> bool:
-        return self.ratio is not None and self.ratio <= 1
+
+def should_fuse(work: Workload, builder: Builder) -> bool:
+    """A decoder gains, the more so the longer its cache. An encoder seldom does, and has to show it."""
+    watch, phases = work.stopwatch, work.stopwatches.phases
+    network = builder.draft({index: timed_setting(layer, TIMED[1]) for index, layer in enumerate(work.layers)}).network
+    feeds, timed = [x.feed for x in phases.values()] or [work.feed], partial(watch.latency_ms, seconds=1.5)
+    found = try_fusing(network, work.facts, feeds, None if phases else timed, watch.runtime)
+    return found.same and (found.ratio is None or found.ratio < LEAST_GAIN)
 
 
 def try_fusing(
     network: Network,
     facts: Facts,
     feeds: Sequence[Feed],
-    latency_ms: Callable[[bytes], float],
+    latency_ms: Callable[[bytes], float] | None,
     runtime: Runtime = PLAIN,
 ) -> Fusing:
     """For a language model, `feeds` hold a prompt and a step of decoding. Each is tried as a doubled batch too."""
@@ -47,7 +57,7 @@ def try_fusing(
             same = _pairs_agree(runtime.open(_side_by_side(network, fused)), feeds)
     except InputError:
         same = False
-    return Fusing(cores, same, latency_ms(model) / latency_ms(plain) if same else None)
+    return Fusing(cores, same, latency_ms(model) / latency_ms(plain) if same and latency_ms else None)
 
 
 def _run_all(session: Session, feeds: Sequence[Feed]) -> None:

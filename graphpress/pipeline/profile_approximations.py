@@ -21,6 +21,7 @@ from graphpress.pipeline.profile import Meaning, Profile, short
 from graphpress.pipeline.profile_precision import Findings, layer_option
 from graphpress.pipeline.workload import Workload
 from graphpress.techniques.approximation import Approximation
+from graphpress.techniques.build import Builder
 from graphpress.techniques.filter_sampling import FilterSampling
 from graphpress.techniques.low_rank import LowRank, errors_by_rank
 from graphpress.techniques.perforation import Perforation
@@ -70,7 +71,9 @@ def add_approximations(
             # Each part is taken to lose as much to rounding as the whole layer did.
             rounding = np.array(findings.sensitivities[index].losses(profile.builder.variants[index], setting))
             of_weights, of_activations = rounding * len(item.shapes(site))
-            saved = layer_macs(work, index) * (1 - item.weights(site).total * item.computed_share(site) / site.size)
+            saved = layer_macs(work, profile.builder, index) * (
+                1 - item.weights(site).total * item.computed_share(site) / site.size
+            )
             macs = round(profile.graph.nodes[index].options[0].costs["macs"] - saved)
             causes = {"weights": of_weights, "activations": of_activations, item.technique: own}
             more[index].append(
@@ -79,10 +82,14 @@ def add_approximations(
     return profile.with_options(more)
 
 
-def layer_macs(work: Workload, index: int) -> int:
+def layer_macs(work: Workload, builder: Builder, index: int) -> int:
     """Of the layer's own node, without the attention products that it may also own."""
     site = site_of(work.network, work.layers[index], work.facts)
-    return int(np.prod(work.facts.shapes[site.node.output[0]])) * site.inputs
+    shape, single = (
+        work.facts.shapes[site.node.output[0]],
+        work.layers[index].positions[0] in builder.one_token.positions,
+    )
+    return int(np.prod(shape)) // (shape[1] if single else 1) * site.inputs
 
 
 def _conv_outputs(work: Workload, findings: Findings) -> dict[int, Array]:

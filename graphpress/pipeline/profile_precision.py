@@ -48,7 +48,9 @@ def profile_precision(work: Workload, grouped: bool, cache: Memo, progress: Prog
     fitting = (rest if len(rest) >= 3 * spare else calibration).split(calibration.feeds_for(MAX_FITTING_SAMPLES))[0]
     rounded = round_layers(work, flow, fitting, grouped, cache, progress)
     statistics, total_macs = rounded.statistics, rounded.macs
-    builder = Builder(work.network, work.layers, flow, rounded.variants, statistics.grids, spill=work.spill)
+    builder = Builder(
+        work.network, work.layers, flow, rounded.variants, statistics.grids, spill=work.spill, facts=work.facts
+    )
     macs, latencies, sizes, fixed_bytes = cache.step("costs", lambda: _costs(work, builder, progress))
     prober = Prober(work, aside, feed_macs := total_macs / work.serving.batch, progress)
     found, prober.scale, probed = cache.step(

@@ -158,26 +158,24 @@ def _scaled_layers(
     shares = _latency_shares(work, profile, findings, rankings, nodes, progress)
     for index, node in enumerate(nodes):
         if node.inputs or node.outputs:
-            options = []
+            options, attention = [], node.options[0].costs["macs"] - layer_macs(work, profile.builder, index)
             for option, meaning in zip(node.options, profile.meanings[index], strict=True):
                 setting = meaning.setting
                 alike = Setting(7, "dynamic" if setting.compute == "nbits" else setting.compute)
                 timed = shares[index, kernel_of(work.layers[index], alike)]
-                options.append(
-                    replace(option, scaling=_scaling(work, index, setting, option.costs, node.options[0].costs, timed))
-                )
+                options.append(replace(option, scaling=_scaling(work, index, setting, option.costs, attention, timed)))
             nodes[index] = replace(node, options=tuple(options))
     return nodes
 
 
 def _scaling(
-    work: Workload, index: int, setting: Setting, costs: Costs, plain: Costs, timed: Array
+    work: Workload, index: int, setting: Setting, costs: Costs, attention_macs: float, timed: Array
 ) -> dict[str, Costs]:
     site, item = site_of(work.network, work.layers[index], work.facts), setting.approximation
     size = item.weights(site) if item else Size(both=site.size)
     weights = np.array([size.inputs, size.outputs, size.both])
     per_channel = np.array([0, site.channels * (2 * (setting.bits <= 8) + 4 * site.has_bias), 0])  # scale and bias
-    attention = np.array([0, plain["macs"] - layer_macs(work, index), 0])  # follows the heads that the layer makes
+    attention = np.array([0, attention_macs, 0])  # follows the heads that the layer makes
     parts = {
         "bytes": weights * setting.bits / 8 + per_channel,
         "latency_ms": costs["latency_ms"] * (timed if size.both else timed.sum() * weights / size.total),

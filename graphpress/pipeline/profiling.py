@@ -12,6 +12,7 @@ from graphpress.envs.witnesses import find_witnesses, usage
 from graphpress.graph.budgets import resolve
 from graphpress.graph.graph import COSTS, MEMORY, Graph
 from graphpress.graph.tables import COLUMNS, Tables
+from graphpress.pipeline.fusing import should_fuse
 from graphpress.pipeline.offers import Offers, make_offers
 from graphpress.pipeline.profile import Meaning, Profile, Ranking
 from graphpress.pipeline.profile_approximations import add_approximations
@@ -72,6 +73,9 @@ def make_profile(
         profile = extended("widths", add_widths)
     checkpoints.depend_on(cache.lineage)
     profile, work.stopwatch.original_ms = deployed(profile), original_ms
+    if work.deployment.ort_operators and checkpoints.step("fusing", lambda: should_fuse(work, profile.builder)):
+        profile = replace(profile, builder=replace(profile.builder, fused=True))
+        progress.note("Attention is fused, as MultiHeadAttention.")
     if request.predictor != "p1":
         findings.moments.clear()  # hundreds of megabytes that only further probes would need
     used = [name for name in TECHNIQUES if offers.wants(name)]

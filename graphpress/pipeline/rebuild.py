@@ -23,13 +23,12 @@ from graphpress.network.patches import input_vectors, output_vectors, real_token
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.workload import Workload
 from graphpress.techniques.approximation import Shape
-from graphpress.techniques.build import Settings
+from graphpress.techniques.build import Builder, Settings
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.pruning import channel_masks, pruned
 from graphpress.techniques.regression import Regression
 from graphpress.techniques.restructure import Restructured, Restructuring
 from graphpress.techniques.settings import Setting
-from graphpress.techniques.storage import Storage
 from graphpress.techniques.variants import Variants, formats_of, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
@@ -63,10 +62,11 @@ def refit_layers(
     return Fitted(fitting.editing.finish(), variants)
 
 
-def assemble(fitted: Fitted, settings: Settings, feeds: Samples, storage: Storage) -> bytes:
+def assemble(fitted: Fitted, settings: Settings, feeds: Samples, like: Builder) -> bytes:
+    """The model is stored and fused as `like` does it."""
     done, some = fitted.done, feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
     grids = gather_statistics(done.network, done.layers, done.flow, some, len(some.rows), with_moments=False).grids
-    builder = replace(done.builder(fitted.variants, grids), storage=storage)
+    builder = replace(done.builder(fitted.variants, grids), storage=like.storage, fused=like.fused)
     return builder.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 
@@ -78,6 +78,7 @@ class _Fitting:
         self.editing = Restructuring(self._network, work.layers, work.facts)
         self._original, self._compressed = Walker(self._bundles), Walker(self._bundles)
         self._original_at = self._compressed_at = 0
+        self._siblings: dict[str, Variants] = {}  # by input, of the first whole dense layer that rounds it
         self._readers = work.network.readers()
         # Early layers have large activations and many positions each, so they get by with fewer samples.
         sizes = [self._state_bytes(layer.positions[0]) for layer in work.layers]
@@ -144,9 +145,11 @@ class _Fitting:
         layer, site, item = self.editing.layers[index], self.editing.site(index), setting.approximation
         shapes = item.shapes(site) if item else [self.editing.weight(index).shape]
         parts: list[tuple[Array, Array | None, Variants]] = []
+        shares = layer.kind == "dense" and not item and setting.compute != "float"
+        sibling = self._siblings.get(site.node.input[0]) if shares else None
 
         def keep(inputs: Regression, matrix: Tensor, bias: Tensor | None) -> Tensor:
-            parts.append(_round(layer, shapes[len(parts)], setting.precision, inputs, matrix, bias))
+            parts.append(_round(layer, shapes[len(parts)], setting.precision, inputs, matrix, bias, sibling))
             return torch.as_tensor(np.ascontiguousarray(layer.matrix(parts[-1][0])))
 
         x, y = self._samples(index)
@@ -156,12 +159,20 @@ class _Fitting:
             item.fit(site, inputs, y, prior, keep)
         else:
             keep(inputs, *inputs.solve(y, prior, site.has_bias))
+        if shares:
+            self._siblings.setdefault(site.node.input[0], parts[0][2])
         names = self.editing.install(index, [weight for weight, _, _ in parts], parts[-1][1], item)
         return {name: variants for name, (_, _, variants) in zip(names, parts, strict=True)}
 
 
 def _round(
-    layer: Layer, shape: Shape, setting: Setting, inputs: Regression, matrix: Tensor, bias: Tensor | None
+    layer: Layer,
+    shape: Shape,
+    setting: Setting,
+    inputs: Regression,
+    matrix: Tensor,
+    bias: Tensor | None,
+    sibling: Variants | None,
 ) -> tuple[Array, Array | None, Variants]:
     """The weight and bias as they will be stored, and the variant that holds them."""
     weight, offsets = (
@@ -172,5 +183,5 @@ def _round(
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))
     finest = replace(seen, scale=seen.scale / MOST_CLIPPING)
-    variants = make_variants(layer, weight, offsets, inputs.moments, finest, *formats_of(setting))
+    variants = make_variants(layer, weight, offsets, inputs.moments, finest, *formats_of(setting), sibling=sibling)
     return variants.restored(setting, layer.axis), variants.of(setting).bias, variants

@@ -55,7 +55,7 @@ def recover(
         fitted = _as_profiled(work, profile, plan)
     if lessons.epochs:
         fitted = _trained(fitted, trained, rounded, lessons)
-    return assemble(fitted, settings, fitting, profile.builder.storage)
+    return assemble(fitted, settings, fitting, profile.builder)
 
 
 def _part_of(lessons: Lessons, share: float) -> Lessons:
@@ -133,16 +133,24 @@ def _rounded(work: Workload, fitted: Fitted, rounded: dict[int, Setting], fittin
     statistics = gather_statistics(done.network, done.layers, done.flow, work.bundles(some), len(some.rows))
     constants, parts = dict(done.network.constants), [p for p, origin in enumerate(done.origins) if origin in rounded]
 
-    def round_part(part: int) -> None:
-        layer, setting = done.layers[part], rounded[done.origins[part]]
-        grid = statistics.grids.get(done.network.nodes[layer.positions[0]].input[0])
-        bias = constants[layer.bias.name] if layer.bias else None
-        made = make_variants(
-            layer, constants[layer.weight], bias, statistics.moments.pop(part), grid, *formats_of(setting)
-        )
+    firsts: dict[str, Variants] = {}  # by input
+    readers: dict[str, list[int]] = {}
+    for part in parts:
+        readers.setdefault(done.network.nodes[done.layers[part].positions[0]].input[0], []).append(part)
+
+    def round_part(name: str, part: int) -> None:
+        layer, setting, grid = done.layers[part], rounded[done.origins[part]], statistics.grids.get(name)
+        bias, shares = constants[layer.bias.name] if layer.bias else None, setting.compute != "float"
+        moments, sibling = statistics.moments.pop(part), firsts.get(name) if shares else None
+        made = make_variants(layer, constants[layer.weight], bias, moments, grid, *formats_of(setting), sibling=sibling)
+        firsts.update({name: made} if shares else {})
         variants[layer.weight], constants[layer.weight] = made, made.restored(setting, layer.axis)
         if layer.bias and (corrected := made.of(setting).bias) is not None:
             constants[layer.bias.name] = corrected
 
-    list(parallel_map(round_part, parts, 4))
+    def round_readers(name: str) -> None:
+        for part in readers[name]:
+            round_part(name, part)
+
+    list(parallel_map(round_readers, readers, 4))
     return Fitted(replace(done, network=replace(done.network, constants=constants)), variants)

@@ -6,15 +6,19 @@ import copy
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import onnx
 
 from graphpress.network.external import Spill
+from graphpress.network.facts import Facts
 from graphpress.network.flow import Flow, operands
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, copy_node, is_op, reads
+from graphpress.network.one_token import OneToken, find_one_token
 from graphpress.techniques import forms
+from graphpress.techniques.attention import fuse_attention
 from graphpress.techniques.grids import Grid
 from graphpress.techniques.settings import BITS, NBITS, Setting, computes_of
 from graphpress.techniques.storage import Storage
@@ -46,6 +50,13 @@ class Builder:
     grids: dict[str, Grid]
     storage: Storage = field(default_factory=Storage)
     spill: Spill | None = None  # for a large model
+    facts: Facts | None = None  # of the original; without them, no work is left out or fused
+    fused: bool = False  # whether attention is
+
+    @cached_property
+    def one_token(self) -> OneToken:
+        on_grids = {position for region in self.flow.regions.values() for position in region}
+        return find_one_token(self.network, self.facts, on_grids) if self.facts else OneToken()
 
     def settings_of(self, index: int) -> list[Setting]:
         """The layer's choices, the original first."""
@@ -63,19 +74,28 @@ class Builder:
         return sorted({*self.layers[index].all_positions, *self.flow.regions.get(index, ())})
 
     def draft(self, settings: Settings, span: range | None = None) -> Draft:
-        """The rewritten nodes of `span`, or of the whole network. Tensors that others read keep their names."""
-        rewrite = _Rewrite(self, {i: s for i, s in settings.items() if s != self.settings_of(i)[0]})
+        """The rewritten nodes of `span`, or of the whole network. Tensors that others read keep their names.
+
+        Only the whole network leaves out the tokens that nothing reads, as a span must hand on what the original does.
+        """
+        rewrite = _Rewrite(
+            self,
+            {i: s for i, s in settings.items() if s != self.settings_of(i)[0]},
+            self.one_token if span is None else OneToken(),
+        )
         for position in range(len(self.network.nodes)) if span is None else span:
             rewrite.write(position)
         return rewrite.finish()
 
     def build(self, settings: Settings) -> bytes:
-        return bytes(self.draft(settings).network.to_model().SerializeToString())
+        network = self.draft(settings).network
+        network = fuse_attention(network, self.facts) if self.fused and self.facts else network
+        return bytes(network.to_model().SerializeToString())
 
 
 class _Rewrite:
-    def __init__(self, builder: Builder, settings: Settings) -> None:
-        self.builder, self.settings = builder, settings
+    def __init__(self, builder: Builder, settings: Settings, one_token: OneToken) -> None:
+        self.builder, self.settings, self.one_token = builder, settings, one_token
         self.writer = Writer(builder.network.names(), builder.storage.is_plain, builder.spill or np.asarray)
         layers = builder.layers
         self.changed = {layers[index].weight: index for index in settings}
@@ -94,6 +114,9 @@ class _Rewrite:
         builder, writer = self.builder, self.writer
         node = copy_node(builder.network.nodes[position])
         writer.owner = builder.flow.owners[position]
+        for slot, name in enumerate(node.input):
+            if (token := self.one_token.entries.get((position, name))) is not None:
+                node.input[slot] = forms.write_token(writer, name, token)
         if (tied := self.lookups.get(position)) is not None:
             writer.owner = tied
             if is_op(node, "Gather"):

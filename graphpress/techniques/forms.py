@@ -23,6 +23,12 @@ def write_grid(writer: Writer, grid: Grid) -> tuple[str, str]:
     return writer.constant(np.float32(grid.scale)), writer.shared(np.uint8(grid.zero))
 
 
+def write_token(writer: Writer, name: str, token: int) -> str:
+    """The first (0) or the last (-1) token of a sequence, which keeps its axis."""
+    bounds = (writer.shared(np.array([x], np.int64)) for x in (token, token + 1 or 2**62, 1))
+    return writer.op("Slice", name, *bounds)
+
+
 def _floats(writer: Writer, name: str) -> str:
     return writer.op("Cast", name, to=TensorProto.FLOAT)
 
@@ -95,8 +101,8 @@ def _write_nbits_product(writer: Writer, x: str, variant: Variant, setting: Sett
 def write_int8_dense(writer: Writer, node: onnx.NodeProto, variants: Variants, setting: Setting) -> None:
     """Float in, float out. A Gemm's bias is added here; a MatMul's stays with its own Add."""
     variant, x = variants.of(setting), node.input[0]
-    if variants.input_gains is not None:
-        x = writer.op("Mul", x, _floats(writer, writer.constant(variants.input_gains)))
+    if (gains := variants.input_gains) is not None:  # where layers share them, ONNX Runtime merges their products
+        x = writer.op("Mul", x, writer.once(gains, lambda: _floats(writer, writer.constant(gains))))
     if setting.compute == "nbits":
         y = _write_nbits_product(writer, x, variant, setting)
     else:

@@ -41,6 +41,7 @@ class Restructured:
     layers: list[Layer]
     flow: Flow
     origins: list[int]  # for each layer, the original layer that it is a part of
+    facts: Facts  # of the original
 
     def builder(self, variants: Mapping[str, Variants], grids: dict[str, Grid]) -> Builder:
         """`variants` is by weight name. Convolutions take their input grids from `grids`."""
@@ -50,7 +51,7 @@ class Restructured:
             else variants[layer.weight]
             for layer in self.layers
         ]
-        return Builder(self.network, self.layers, self.flow, fitted, grids)
+        return Builder(self.network, self.layers, self.flow, fitted, grids, facts=self.facts)
 
 
 class Restructuring:
@@ -106,4 +107,4 @@ class Restructuring:
         for position, node in enumerate(network.nodes):  # nodes that prepare a layer's input are that layer's cost
             if node.output[0] in self._made_for and not indices.keys() & node.input:
                 flow.owners[position] = indices[self._made_for[node.output[0]]]
-        return Restructured(network, layers, flow, [self._origins[layer.weight] for layer in layers])
+        return Restructured(network, layers, flow, [self._origins[layer.weight] for layer in layers], self._facts)

@@ -105,8 +105,12 @@ def make_variants(
     widths: Sequence[int] = BITS,
     groupings: Sequence[tuple[int, int]] = (),
     compensate: bool = True,
+    sibling: Variants | None = None,
 ) -> Variants:
-    """Without `compensate`, weights go to their nearest levels, which is worse and far quicker."""
+    """Without `compensate`, weights go to their nearest levels, which is worse and far quicker.
+
+    A `sibling` reads the same input. The layer takes over its gains, so that the input is scaled and rounded only once.
+    """
     weight = torch.as_tensor(np.array(layer.matrix(original), np.float32, order="C"))
     groups, channels, inputs = weight.shape
     centred = bias is not None
@@ -119,7 +123,10 @@ def make_variants(
         mean_row = weight.mean(1).half()[0]
         weight -= mean_row.float()
     if layer.kind == "dense" and moments:
-        gains = _choose_gains(weight, moments, variance)
+        if sibling is None:
+            gains = _choose_gains(weight, moments, variance)
+        elif sibling.input_gains is not None:
+            gains = torch.tensor(sibling.input_gains)
         input_grid = _dense_grid(moments, torch.ones(inputs) if gains is None else gains.float())
     scaling = torch.ones(inputs) if gains is None else gains.float()
     weight /= scaling
@@ -147,7 +154,7 @@ def make_variants(
         by_bits,
         half_error if original.dtype == np.float32 and np.isfinite(half_error) else None,
         signal,
-        None if gains is None else gains.numpy(force=True),
+        sibling.input_gains if sibling else None if gains is None else gains.numpy(force=True),
         input_grid,
         None if mean_row is None else mean_row.numpy(force=True),
         by_group,

@@ -1,0 +1,22 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphpress.data.bundles import MOST_FEEDS, Bundles
+from graphpress.data.samples import Samples
+
+
+@given(st.lists(st.sampled_from([2, 5, 9000, 40_000]), min_size=1, max_size=60), st.booleans(), st.integers(0, 70))
+def test_bundles_hold_each_sample_once_and_unchanged(sizes, join, wanted):
+    samples = Samples(lambda row: {"x": np.full(sizes[row], row)}, np.arange(len(sizes)))
+    bundles = Bundles.of(samples, join)
+    rows = [row for feed in bundles for row in feed["x"]]
+    assert sorted((row[0], len(row)) for row in rows) == list(enumerate(sizes))
+    assert all(len(feed["x"]) <= (MOST_FEEDS if join and feed["x"].shape[1] < 40_000 else 1) for feed in bundles)
+    some = bundles.first(wanted)
+    assert len(some) == 1 or sum(map(len, some.members)) <= wanted
+
+
+def test_small_samples_of_one_shape_are_joined():
+    samples = Samples(lambda row: {"x": np.zeros(2 + row % 2)}, np.arange(40))
+    assert [feed["x"].shape for feed in Bundles.of(samples, True)] == [(16, 2), (16, 3), (4, 2), (4, 3)]
