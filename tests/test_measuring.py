@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from problems import residual_cnn
 
-from graphpress.data.samples import Truth
+from graphpress.data.bundles import Bundles
+from graphpress.data.samples import Samples, Truth
 from graphpress.graph.graph import Graph, Node, Option
 from graphpress.graph.tables import Tables
 from graphpress.measure.answers import answers_of
@@ -14,14 +15,18 @@ from graphpress.pipeline.refit import Term, fit_terms
 from graphpress.pipeline.within_budgets import _with_cheap_margin
 
 
-def test_a_probe_through_stages_equals_a_run_of_the_whole_model():
+@pytest.mark.parametrize("join", [False, True])
+def test_a_probe_through_stages_equals_a_run_of_the_whole_model(join):
     net = residual_cnn()
     builder, feeds = net.builder(), net.feeds[:16]
     originals = answers_of(open_session(net.model.SerializeToString()), feeds)
     metric = choose_metric(["logits"], originals, Truth(16), originals[0])
-    probed = list(run_probes(builder.network, builder.layers, rounding_probes(builder), feeds))
+    bundles = Bundles.of(Samples(lambda row: {"image": net.data["image"][row]}, np.arange(16)), join)
+    probed = list(run_probes(builder.network, builder.layers, rounding_probes(builder), bundles))
     assert len(probed) == 4 * 2 + 3
     for (index, setting), staged in probed:
+        if join and setting.compute == "dynamic":  # its scale covers the bundle
+            continue
         whole = answers_of(open_session(builder.build({index: setting})), feeds[: len(staged)])
         losses = [
             metric.compare(originals[: len(staged)], answers, Truth(16)).loss.value for answers in (staged, whole)

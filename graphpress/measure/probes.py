@@ -11,7 +11,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from graphpress.data.bundles import Bundles
 from graphpress.measure.answers import Answer, trim
 from graphpress.measure.stages import Stage, live_after
 from graphpress.network.layers import Layer
@@ -44,10 +46,13 @@ def run_probes(
     network: Network,
     layers: list[Layer],
     probes: Sequence[Probe],
-    feeds: Sequence[Feed],
+    bundles: Bundles,
     executor: Executor = IN_PROCESS,
 ) -> Iterator[tuple[Hashable, list[Answer]]]:
-    """Each probe's key and its answers, in the order of the network."""
+    """Each probe's key and its answers, in the order of the network.
+
+    A scale that is found at run time covers a whole bundle, so the probes overstate its loss a little.
+    """
     firsts = sorted({layer.positions[0] for layer in layers})
     cuts = [0, *firsts[:: -(-len(firsts) // MAX_STAGES)][1:], len(network.nodes)]
 
@@ -63,14 +68,15 @@ def run_probes(
         return _Change(first, last, Network(piece.nodes, constants, piece.shell), probe.share)
 
     ordered = sorted(probes, key=lambda probe: stages_of(probe)[0])
-    answers = executor.map(partial(_Staged, network, cuts, feeds), map(change, ordered))
+    answers = executor.map(partial(_Staged, network, cuts, list(bundles), bundles.members), map(change, ordered))
     return zip((probe.key for probe in ordered), answers, strict=True)
 
 
 class _Staged:
     """It keeps the samples' tensors at the stage that was last changed."""
 
-    def __init__(self, network: Network, cuts: list[int], feeds: Sequence[Feed]) -> None:
+    def __init__(self, network: Network, cuts: list[int], feeds: Sequence[Feed], members: list[list[int]]) -> None:
+        self._members = members
         self._network, self._feeds, self._states, self._at = network, feeds, list(feeds), 0
         self._lives, self._stages, example = [live_after(network, cut) for cut in cuts[1:]], list[Stage](), feeds[0]
         for start, stop, live in zip(cuts, cuts[1:], self._lives, strict=False):
@@ -87,11 +93,25 @@ class _Staged:
         self._at, network = change.first, self._network
         route = [Stage(change.piece, self._lives[change.last], self._states[0]), *self._stages[change.last + 1 :]]
 
-        def answer(sample: int) -> Answer:
-            tensors = self._states[sample]
+        def answers(bundle: int) -> dict[int, Answer]:
+            tensors, numbers = self._states[bundle], self._members[bundle]
             for stage in route:
                 tensors = stage.run(tensors)
             outputs = [tensors.get(name, network.constants.get(name)) for name in network.outputs]
-            return trim(outputs, real_tokens(self._feeds[sample]))
+            feed = self._feeds[bundle]
+            return {
+                number: trim(
+                    [_part(x, n, len(numbers)) for x in outputs],
+                    real_tokens({name: _part(x, n, len(numbers)) for name, x in feed.items()}),
+                )
+                for n, number in enumerate(numbers)
+            }
 
-        return list(parallel_map(answer, range(math.ceil(change.share * len(self._states)))))
+        count = math.ceil(change.share * sum(map(len, self._members)))
+        needed = [bundle for bundle, numbers in enumerate(self._members) if numbers[0] < count]
+        found = {number: answer for some in parallel_map(answers, needed) for number, answer in some.items()}
+        return [found[number] for number in range(count)]
+
+
+def _part(x: Any, number: int, count: int) -> Any:
+    return x if count == 1 else x[number * len(x) // count : (number + 1) * len(x) // count]

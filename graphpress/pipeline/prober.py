@@ -43,7 +43,10 @@ class Prober:
         work = self._work
         with self._progress.stage("sensitivity", len(probes), "probes", label) as bar:
             yield from counted(
-                run_probes(work.network, work.layers, probes, list(self._samples.split(feeds)[0]), work.executor), bar
+                run_probes(
+                    work.network, work.layers, probes, work.bundles(self._samples.split(feeds)[0]), work.executor
+                ),
+                bar,
             )
 
     def losses(self, probes: Sequence[Probe], feeds: int, label: str) -> dict[Hashable, float]:

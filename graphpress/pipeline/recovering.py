@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphpress.data.samples import Samples
+from graphpress.measure.runtime import Session
 from graphpress.measure.statistics import gather_statistics
 from graphpress.metrics.language import Language
 from graphpress.network.layers import Layer
@@ -20,7 +21,7 @@ from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
 from graphpress.pipeline.workload import Workload
 from graphpress.recovery.distilling import Lessons, Parameter, distil
 from graphpress.techniques.restructure import Restructuring
-from graphpress.techniques.settings import Setting
+from graphpress.techniques.settings import Setting, computes_of
 from graphpress.techniques.variants import Variants, formats_of, make_variants
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
@@ -31,6 +32,7 @@ FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training ar
 STRUCTURAL_SHARE = 0.3  # of the loss; below it, training in float wins back less than rounding afresh then loses
 SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 ROUNDING_SAMPLES = 512
+TEACHER_FEEDS, TEACHER_LOSS = 256, 0.08  # the share of the plan's loss that the teacher's own may have
 AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
 AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
 
@@ -47,7 +49,8 @@ def recover(
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
         # All weights together would overfit a few hundred confident answers. Scales and biases alone do not.
         temperature = lessons.temperature * (1 if isinstance(work.metric, Language) else SOFTENING)
-        fitted = _trained(fitted, trained, {}, replace(_part_of(lessons, share), temperature=temperature, vary=True))
+        first = replace(_part_of(lessons, share), temperature=temperature, rough=True)
+        fitted = _trained(fitted, trained, {}, replace(first, teacher=_quick_teacher(work, profile, plan)))
         fitted, lessons = _rounded(work, fitted, rounded, fitting), _part_of(lessons, 1 - share)
     elif profile.restructures(plan):
         fitted = refitted or refit_layers(work, profile, plan, settings, fitting, lambda: None)
@@ -56,6 +59,15 @@ def recover(
     if lessons.epochs:
         fitted = _trained(fitted, trained, rounded, lessons)
     return assemble(fitted, settings, fitting, profile.builder)
+
+
+def _quick_teacher(work: Workload, profile: Profile, plan: Array) -> Session:
+    """The original takes nearly half the time of a step. In int8 it is three times as quick, and often close enough."""
+    settings = {index: Setting(7, computes_of(layer)[-1]) for index, layer in enumerate(work.layers)}
+    session, some = work.open(profile.builder.build(settings)), work.validation.first(TEACHER_FEEDS).samples
+    pairs = zip(work.validation_answers, work.serving.answers(session, some), strict=False)
+    lost = sum(node.options[option].loss for node, option in zip(profile.graph.nodes, plan, strict=True))
+    return session if np.mean([work.metric.loss(*pair) for pair in pairs]) < TEACHER_LOSS * lost else work.session
 
 
 def _part_of(lessons: Lessons, share: float) -> Lessons:

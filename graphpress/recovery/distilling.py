@@ -22,7 +22,7 @@ from graphpress.metrics.metric import Metric
 from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
 from graphpress.recovery.batches import varied_groups
-from graphpress.recovery.student import Student
+from graphpress.recovery.student import Student, has_bfloat16
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.device import CPU, current_device
 from graphpress.util.parallel import cores, parallel_map
@@ -57,7 +57,7 @@ class Lessons:
     seconds: float
     tick: Callable[[float], object]  # is told the epochs that a step has added
     warn: Callable[[str], object]
-    vary: bool = False  # the samples
+    rough: bool = False  # whether the samples are varied, and products may be taken in bfloat16
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lesso
 
     # The original works ahead, as its answers do not depend on the steps.
     for parts in parallel_map(
-        taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng, lessons.vary)
+        taught, varied_groups(lessons.samples, lessons.samples.feeds_for(BATCH), rng, lessons.rough)
     ):
         if (progress := max(done / wanted, (time.monotonic() - start_s) / max(lessons.seconds, 1e-9))) >= 1:
             break
@@ -129,16 +129,26 @@ def _part_size(network: Network, student: Student, values: dict[str, Tensor], le
         shared = max(LEAST_PART, BATCH // cores()) if current_device() == CPU else BATCH
         feed, size = joined, max(1, min(shared, PART_VALUES * len(feeds) // sum(x.size for x in joined.values())))
     wanted = open_session(network.to_model().SerializeToString()).run(None, feed)
+    wanted = [wanted[index] for index in lessons.metric.outputs]
+    _check(student, feed, values, wanted)
+    if lessons.rough and has_bfloat16():
+        student.coarse = True
+        try:
+            _check(student, feed, values, wanted)
+        except Untrainable:
+            student.coarse = False
+    return size
+
+
+def _check(student: Student, feed: Feed, values: dict[str, Tensor], wanted: list[Array]) -> None:
     try:
         with torch.no_grad():
             found = student(feed, values)
     except (RuntimeError, ValueError, KeyError, IndexError, TypeError) as error:
         raise Untrainable(f"torch cannot run one of its nodes ({first_line(error)})") from error
-    for index, x in zip(lessons.metric.outputs, found, strict=True):
-        y = wanted[index]
+    for x, y in zip(found, wanted, strict=True):
         if x.shape != y.shape or np.abs(x.numpy(force=True) - y).mean() > 0.02 * np.abs(y).mean():
             raise Untrainable("torch and ONNX Runtime do not agree on its answers")
-    return size
 
 
 def _gradients(student: Student, leaves: dict[str, Tensor], lessons: Lessons, part: Part) -> list[Tensor]:

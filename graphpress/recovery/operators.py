@@ -33,6 +33,7 @@ def _windows(node: NodeProto, x: Tensor, kernel: Sequence[int], fill: float = 0)
 
 def _conv(node: NodeProto, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     x, window = _windows(node, x, weight.shape[2:])
+    x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x  # what oneDNN computes in
     more = {"dilation": attribute(node, "dilations", 1), "groups": attribute(node, "group", 1)}
     return getattr(F, f"conv{x.ndim - 2}d")(x, weight, bias, **window, **more)
 

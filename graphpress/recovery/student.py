@@ -14,6 +14,16 @@ from graphpress.measure.stages import Stage
 from graphpress.network.network import Network, attribute, is_op, reads, sort_and_prune
 from graphpress.recovery.operators import operator_for
 from graphpress.util.arrays import Feed
+from graphpress.util.device import CPU, current_device
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies it natively, which is two to three times as fast."""
+    return current_device() == CPU and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.float() if x.dtype == torch.bfloat16 else x
 
 
 class Student:
@@ -25,8 +35,13 @@ class Student:
         self._stages: dict[int, Stage] = {}
         self._tensors: dict[str, Tensor] = {}  # the constants that torch has needed
         self.barriers: set[str] = set()  # the operators at which a gradient has stopped
+        self.coarse = False  # whether products are taken in bfloat16
 
     def __call__(self, feed: Feed, parameters: Mapping[str, Tensor]) -> list[Tensor]:
+        with torch.autocast("cpu", torch.bfloat16, self.coarse):
+            return list(map(_widened, self._run(feed, parameters)))
+
+    def _run(self, feed: Feed, parameters: Mapping[str, Tensor]) -> list[Tensor]:
         values: dict[str, Any] = {**feed, **parameters}
         for position, node in enumerate(self._nodes):
             if not any(isinstance(values.get(name), Tensor) for name in self._reads[position]):
@@ -51,7 +66,7 @@ class Student:
 
     def _on_runtime(self, position: int, values: dict[str, Any]) -> Feed:
         node, given = self._nodes[position], {name: values[name] for name in self._reads[position] if name in values}
-        arrays = {name: x.numpy(force=True) if isinstance(x, Tensor) else x for name, x in given.items()}
+        arrays = {name: _widened(x).numpy(force=True) if isinstance(x, Tensor) else x for name, x in given.items()}
         if position not in self._stages:
             constants = {
                 name: x for name in self._reads[position] if (x := self._network.constants.get(name)) is not None
