@@ -121,7 +121,8 @@ class RunFolder:
         (target := self.open() / name).parent.mkdir(parents=True, exist_ok=True)
         with whole_file(target) as file:
             data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            file.writelines([data] if isinstance(data, bytes) else data)
+            for piece in [data] if isinstance(data, bytes) else data:
+                file.write(piece)
         return target
 
 
