@@ -41,7 +41,7 @@ class Tiny:
         network = simplify(self.model)
         layers, _ = find_layers(network)
         flow = trace_flow(network, layers)
-        found = gather_statistics(network, layers, flow, self.feeds, len(self.feeds))
+        found = gather_statistics(network, layers, flow, self.feeds, [1] * len(self.feeds))
         grids = [found.grids.get(network.nodes[layer.positions[0]].input[0]) for layer in layers]
         operands = [(network.constants[x.weight], x.bias and network.constants[x.bias.name]) for x in layers]
         variants = [make_variants(x, *operands[i], found.moments.get(i), grids[i]) for i, x in enumerate(layers)]

@@ -14,8 +14,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from graphpress.cli.main import main
 from graphpress.data.inputs import empty_cache, inputs_of
+from graphpress.data.samples import Samples
 from graphpress.network import onnx_file
 from graphpress.network.decoder import next_step
+from graphpress.pipeline.bundling import Bundler
+from graphpress.pipeline.splits import Split
 from graphpress.techniques.groups import round_in_groups
 from graphpress.techniques.rounding import Factors, factorise
 from graphpress.techniques.settings import Setting
@@ -94,6 +97,16 @@ def test_it_still_generates_through_its_cache(gpt):
 def test_the_export_is_no_larger_than_the_distinct_weights(gpt):
     graph = onnx.load(gpt[1] / "out/exported.onnx").graph
     assert sum(WORDS in tensor.dims for tensor in graph.initializer) == 1
+
+
+def test_statistics_reach_the_last_position_though_windows_are_short(gpt):
+    folder = gpt[1]
+    session = ort.InferenceSession(folder / "out/exported.onnx")
+    cache = empty_cache(inputs_of(onnx.load(folder / "out/exported.onnx")))
+    window = {"input_ids": np.arange(8), "attention_mask": np.ones(8, int), "position_ids": np.arange(8)} | cache
+    samples = Samples(lambda _: window, np.arange(14))
+    texts = Bundler(session, Split("windows", samples), True).for_fitting(samples)
+    assert [text["position_ids"].max() for text in texts] == [31, 15, 7] * 2
 
 
 def test_a_large_one_is_fused_and_generates_too(gpt, tmp_path, monkeypatch):

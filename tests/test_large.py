@@ -119,8 +119,8 @@ def test_statistics_in_parts_equal_those_of_one_pass(cnn_files):
     network = simplify(onnx.load(cnn_files[0]))
     layers, name = find_layers(network)[0], network.shell.graph.input[0].name
     flow, feeds = trace_flow(network, layers), [{name: x[None]} for x in np.load(cnn_files[1])[name][:4]]
-    whole, parts = gather_statistics(network, layers, flow, feeds, 4), []
-    for part, found in gather_in_parts(network, layers, flow, feeds, 1, True):
+    whole, parts = gather_statistics(network, layers, flow, feeds, [1] * 4), []
+    for part, found in gather_in_parts(network, layers, flow, feeds, [1] * 4, 1, True):
         parts.append(part)
         np.testing.assert_allclose(found.moments[part[0]].matrix(True), whole.moments[part[0]].matrix(True), atol=1e-4)
     assert parts == [[index] for index in range(len(layers))]

@@ -1,13 +1,15 @@
-"""Small feeds of one shape, joined. Where only sums over the samples count, that saves most of the calls."""
+"""Feeds that are joined: small ones into batches, which saves most calls, or windows of text into longer ones."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphpress.data.samples import Samples
+from graphpress.network.decoder import one_text
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Feed
 
@@ -18,6 +20,7 @@ MOST_FEEDS, MOST_VALUES, MOST_TOKENS = 16, 2**15, 256  # of one bundle
 class Bundles:
     samples: Samples
     members: list[list[int]]  # the numbers of each bundle's feeds
+    end_to_end: bool = False  # whether they are a language model's windows, which follow one another
 
     @classmethod
     def of(cls, samples: Samples, join: bool) -> Bundles:
@@ -33,6 +36,14 @@ class Bundles:
             filling[key].append(number)
         return cls(samples, members)
 
+    @classmethod
+    def lengthened(cls, samples: Samples, most: int) -> Bundles:
+        """Of `most` windows, then half as many and so on down to one, in turn."""
+        members, numbers = list[list[int]](), iter(range(len(samples)))
+        while some := list(itertools.islice(numbers, most >> len(members) % most.bit_length())):
+            members.append(some)
+        return cls(samples, members, end_to_end=True)
+
     def __len__(self) -> int:
         return len(self.members)
 
@@ -41,17 +52,18 @@ class Bundles:
 
     def __getitem__(self, number: int) -> Feed:
         first, *others = map(self.samples.__getitem__, self.members[number])
+        if self.end_to_end:
+            return one_text([first, *others])
         return {name: np.concatenate([x, *(feed[name] for feed in others)]) for name, x in first.items()}
 
     def first(self, feeds: int) -> Bundles:
         """As many bundles as hold this many feeds, and at least one."""
-        count = np.searchsorted(np.cumsum([len(some) for some in self.members]), feeds, "right")
+        count = np.searchsorted(np.cumsum(self.sizes), feeds, "right")
         return replace(self, members=self.members[: max(int(count), 1)])
 
-    def shares(self) -> list[float]:
-        """Each bundle's, of all feeds."""
-        total = sum(map(len, self.members))
-        return [len(some) / total for some in self.members]
+    @property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.members))
 
 
 def _room(feed: Feed) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graphpress.measure.runtime import open_session
 from graphpress.measure.stages import Stage
 from graphpress.network.flow import Flow
 from graphpress.network.layers import Layer
-from graphpress.network.network import Network, reads
+from graphpress.network.network import Network, reads, sort_and_prune
 from graphpress.network.patches import input_vectors, real_tokens
 from graphpress.techniques.grids import Grid, Histogram
 from graphpress.techniques.moments import Moments
@@ -36,24 +36,36 @@ def rows_wanted(inputs: int) -> int:
 
 
 def gather_statistics(
-    network: Network, layers: list[Layer], flow: Flow, feeds: Iterable[Feed], count: int, with_moments: bool = True
+    network: Network,
+    layers: list[Layer],
+    flow: Flow,
+    feeds: Iterable[Feed],
+    sizes: Sequence[int],
+    with_moments: bool = True,
 ) -> Statistics:
-    """`count` is the number of samples to expect; it decides how much is taken from each."""
+    """`sizes` says how many samples each feed stands for, which decides how much is taken from it."""
     watched, gridded = _with_moments(layers) if with_moments else {}, flow.gridded(network)
     if not (names := _names(network, watched, gridded)):
         return Statistics({}, {})
-    session = open_session(network.to_model(outputs=names).SerializeToString())
+    needed = replace(network, nodes=sort_and_prune(network.nodes, names))  # a language model's head is half its work
+    session = open_session(needed.to_model(outputs=names).SerializeToString())
 
     def tensors_of(number: int, feed: Feed) -> Feed:
         return dict(zip(names, session.run(None, feed), strict=True))
 
-    statistics = _summed(network, watched, gridded, tensors_of, feeds, count)
+    statistics = _summed(network, watched, gridded, tensors_of, feeds, sizes)
     statistics.grids |= {name: statistics.grids[source] for name, source in flow.grid_sources(network).items()}
     return statistics
 
 
 def gather_in_parts(
-    network: Network, layers: list[Layer], flow: Flow, feeds: Sequence[Feed], most_bytes: float, with_moments: bool
+    network: Network,
+    layers: list[Layer],
+    flow: Flow,
+    feeds: Sequence[Feed],
+    sizes: Sequence[int],
+    most_bytes: float,
+    with_moments: bool,
 ) -> Iterator[tuple[list[int], Statistics]]:
     """A few layers at a time, with their moments and the grids so far.
 
@@ -85,7 +97,7 @@ def gather_in_parts(
             states[number] = {name: x for name, x in tensors.items() if name in later}
             return tensors
 
-        return _summed(network, watched, gridded, tensors_of, some := feeds[: len(states)], sum(map(_samples_in, some)))
+        return _summed(network, watched, gridded, tensors_of, feeds[: len(states)], sizes[: len(states)])
 
     for part, start, stop in zip(parts, cuts, cuts[1:], strict=False):
         statistics = through(part, start, stop)
@@ -109,8 +121,9 @@ def _summed(
     gridded: list[str],
     tensors_of: Callable[[int, Feed], Feed],
     feeds: Iterable[Feed],
-    count: int,
+    sizes: Sequence[int],
 ) -> Statistics:
+    count = sum(sizes)
     nodes = {index: network.nodes[layer.positions[0]] for index, layer in watched.items()}
     shapes = {index: network.constants[layer.weight].shape for index, layer in watched.items()}
     inputs = {index: math.prod(shapes[index]) // shapes[index][layer.axis] for index, layer in watched.items()}
@@ -118,7 +131,7 @@ def _summed(
 
     def reduce(item: tuple[int, Feed]) -> dict[int | str, Array]:
         rng, real = np.random.default_rng(item[0]), real_tokens(item[1])
-        tensors, share = tensors_of(*item), _samples_in(item[1]) / count
+        tensors, share = tensors_of(*item), sizes[item[0]] / count
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
             # Half the patches do for rounding, which damps the covariance; a refit takes them all.
@@ -135,22 +148,18 @@ def _summed(
     def update(key: int | str) -> None:
         sums[key].add(np.concatenate([values.pop(key) for values in chunk]))
 
-    for some in _chunks(feeds):
+    for some in _chunks(feeds, sizes):
         chunk = list(parallel_map(reduce, some))
         list(parallel_map(update, sums))
     return Statistics(moments, {name: histogram.grid() for name, histogram in histograms.items()})
 
 
-def _samples_in(feed: Feed) -> int:
-    return len(np.atleast_1d(next(iter(feed.values()))))
-
-
-def _chunks(feeds: Iterable[Feed]) -> Iterator[list[tuple[int, Feed]]]:
+def _chunks(feeds: Iterable[Feed], sizes: Sequence[int]) -> Iterator[list[tuple[int, Feed]]]:
     """Of numbered feeds."""
     chunk = []
     for item in enumerate(feeds):
         chunk.append(item)
-        if len(chunk) >= CHUNK_FEEDS and sum(_samples_in(feed) for _, feed in chunk) >= CHUNK_SAMPLES:
+        if len(chunk) >= CHUNK_FEEDS and sum(sizes[number] for number, _ in chunk) >= CHUNK_SAMPLES:
             yield chunk
             chunk = []
     if chunk:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,3 +33,11 @@ def next_step(feed: Feed, outputs: Mapping[str, Any]) -> Feed:
         elif name not in step:
             step[name] = x[:, -1:] + ("position" in name)
     return step
+
+
+def one_text(feeds: Sequence[Feed]) -> Feed:
+    """Prompts with empty caches, one after the other."""
+    joined = {name: np.concatenate([feed[name] for feed in feeds], 1) for name, x in feeds[0].items() if x.ndim == 2}
+    return feeds[0] | {
+        name: np.ones_like(x).cumsum(1, x.dtype) - 1 if "position" in name else x for name, x in joined.items()
+    }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from graphpress.data.samples import Samples
 from graphpress.measure.macs import count_macs
@@ -17,7 +19,8 @@ from graphpress.techniques.grids import Grid
 from graphpress.techniques.moments import MAX_INPUTS
 from graphpress.techniques.settings import BITS, LIGHT_BITS, NBITS
 from graphpress.techniques.variants import Variants, groupings_of, make_variants
-from graphpress.util.parallel import parallel_map
+from graphpress.util.device import CPU, current_device
+from graphpress.util.parallel import cores, parallel_map
 from graphpress.util.progress import Progress, counted
 
 STATISTICS_SAMPLES, STATISTICS_TOKENS, STATISTICS_MACS = 256, 16_384, 4e11  # whichever takes the most samples
@@ -47,9 +50,11 @@ def round_layers(
 
     def gathered() -> Rounded:
         some, macs = _samples(work, fitting, progress)
-        bundles, count = work.bundles(some), len(some.rows)
+        bundles, count = work.bundler.for_fitting(some), len(some.rows)
         with progress.stage("statistics", len(bundles), "batches") as bar, work.calibration.blamed():
-            found = gather_statistics(work.network, work.layers, flow, counted(bundles, bar), count, work.has_data)
+            found = gather_statistics(
+                work.network, work.layers, flow, counted(bundles, bar), bundles.sizes, work.has_data
+            )
         return Rounded([], found, macs, count * work.has_data)
 
     def rounded() -> list[Variants]:
@@ -78,9 +83,8 @@ def _in_parts(work: Workload, flow: Flow, fitting: Samples, grouped: bool, progr
         _Rounder(work, grouped, progress),
         list[Variants](),
     )
-    parts = gather_in_parts(
-        work.network, work.layers, flow, list(work.bundles(some)), PART_SHARE * work.size_bytes, work.has_data
-    )
+    bundles, most_bytes = work.bundler.for_fitting(some), PART_SHARE * work.size_bytes
+    parts = gather_in_parts(work.network, work.layers, flow, list(bundles), bundles.sizes, most_bytes, work.has_data)
     with (
         progress.stage("rounding", len(work.layers), "layers", "statistics, rounding") as bar,
         work.calibration.blamed(),
@@ -91,6 +95,10 @@ def _in_parts(work: Workload, flow: Flow, fitting: Samples, grouped: bool, progr
             variants += counted(rounder.run(part, statistics, max(1, min(workers, ROUNDING_WORKERS))), bar)
     rounder.warn()
     return Rounded(variants, Statistics({}, statistics.grids), macs, len(some.rows) * work.has_data)
+
+
+def _caller() -> Callable[[Callable[[], Variants]], Variants]:
+    return operator.call
 
 
 @dataclass
@@ -116,9 +124,15 @@ class _Rounder:
         )
 
     def run(self, indices: Sequence[int], statistics: Statistics, workers: int) -> Iterator[Variants]:
-        return parallel_map(lambda index: self._variants(index, statistics), indices, workers)
+        task, executor = partial(self._task, statistics=statistics), self.work.executor
+        # A layer takes one core, so a few workers would be slower than this process's own threads.
+        if executor.count >= max(2, min(workers, cores())) and current_device() == CPU:
+            return executor.map(_caller, map(task, indices))
+        made = parallel_map(lambda index: task(index)(), indices, workers)
+        spill = self.work.spill
+        return (replace(x, half_error=None).kept(spill) for x in made) if spill else made
 
-    def _variants(self, index: int, statistics: Statistics) -> Variants:
+    def _task(self, index: int, statistics: Statistics) -> Callable[[], Variants]:
         work, network, layer = self.work, self.work.network, self.work.layers[index]
         weight, bias = network.constants[layer.weight], network.constants[layer.bias.name] if layer.bias else None
         weights, inputs = self._sizes(index)
@@ -130,8 +144,9 @@ class _Rounder:
         grid = grid or (None if work.has_data else TIMING_GRID)
         groupings = [x for x in groupings_of(layer, weight) if self.grouped and (x[0] == NBITS or not work.spill)]
         widths = LIGHT_BITS if work.spill else BITS
-        made = make_variants(layer, weight, bias, statistics.moments.get(index), grid, widths, groupings, compensate)
-        return replace(made, half_error=None).kept(work.spill) if work.spill else made
+        return partial(
+            make_variants, layer, weight, bias, statistics.moments.get(index), grid, widths, groupings, compensate
+        )
 
     def warn(self) -> None:
         if self.hurried:

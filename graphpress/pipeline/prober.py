@@ -44,7 +44,11 @@ class Prober:
         with self._progress.stage("sensitivity", len(probes), "probes", label) as bar:
             yield from counted(
                 run_probes(
-                    work.network, work.layers, probes, work.bundles(self._samples.split(feeds)[0]), work.executor
+                    work.network,
+                    work.layers,
+                    probes,
+                    work.bundler.side_by_side(self._samples.split(feeds)[0]),
+                    work.executor,
                 ),
                 bar,
             )

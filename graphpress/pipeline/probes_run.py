@@ -37,7 +37,7 @@ def write_probes(request: Request, out: Path) -> str:
     work = load_workload(request, Memo(cache_folder(), progress, request.cache_bytes), progress)
     # The grids must be real: a Relu joins an int8 convolution only where its grid starts at zero.
     flow = trace_flow(work.network, work.layers)
-    grids = gather_statistics(work.network, work.layers, flow, [work.feed], 1, with_moments=False).grids
+    grids = gather_statistics(work.network, work.layers, flow, [work.feed], [1], with_moments=False).grids
     builder = Mockup(work, grids, work.network, {}).builder
     floats = {index: builder.settings_of(index)[0] for index in range(len(work.layers))}
     wanted = {"float": floats}

@@ -65,14 +65,14 @@ def refit_layers(
 def assemble(fitted: Fitted, settings: Settings, feeds: Samples, like: Builder) -> bytes:
     """The model is stored and fused as `like` does it."""
     done, some = fitted.done, feeds.split(feeds.feeds_for(GRID_SAMPLES))[0]
-    grids = gather_statistics(done.network, done.layers, done.flow, some, len(some.rows), with_moments=False).grids
+    grids = gather_statistics(done.network, done.layers, done.flow, some, [1] * len(some), with_moments=False).grids
     builder = replace(done.builder(fitted.variants, grids), storage=like.storage, fused=like.fused)
     return builder.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 
 class _Fitting:
     def __init__(self, work: Workload, kept: Array, feeds: Samples) -> None:
-        self._work, self._kept, self._bundles = work, kept, work.bundles(feeds)
+        self._work, self._kept, self._bundles = work, kept, work.bundler.for_fitting(feeds)
         self._masks = list(map(real_tokens, self._bundles)) if real_tokens(feeds.first) is not None else []
         self._network = pruned(work.network, work.layers, work.coupling, kept)
         self.editing = Restructuring(self._network, work.layers, work.facts)
@@ -120,12 +120,13 @@ class _Fitting:
         later_bias = (
             original.bias and len(original.all_positions) > 1 and work.network.constants[original.bias.name][channels]
         )
-        shares = self._bundles.first(self._counts[index]).shares()
+        sizes = self._bundles.first(self._counts[index]).sizes
+        per_feed = rows_wanted(site.inputs) / sum(sizes)
 
         def vectors(sample: int) -> tuple[Array, Array]:
             before, now = self._original.states[sample], self._compressed.states[sample]
             real, rng = self._masks[sample] if self._masks else None, np.random.default_rng((index, sample))
-            rows = math.ceil(shares[sample] * rows_wanted(site.inputs))
+            rows = math.ceil(sizes[sample] * per_feed)
             x, places = input_vectors(layer, site.node, site.kernel or (), now[site.node.input[0]], real, rows, rng)
             y = output_vectors(layer, before[site.node.output[0]], places)[:, channels]
             if residual:
@@ -134,7 +135,7 @@ class _Fitting:
                 )
             return x, y
 
-        x, y = (np.concatenate(parts) for parts in zip(*parallel_map(vectors, range(len(shares))), strict=True))
+        x, y = (np.concatenate(parts) for parts in zip(*parallel_map(vectors, range(len(sizes))), strict=True))
         if isinstance(later_bias, np.ndarray):
             y += later_bias
         return torch.as_tensor(x), torch.as_tensor(y).nan_to_num_(0, 0, 0).view(len(y), layer.groups, -1)

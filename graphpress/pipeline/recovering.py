@@ -142,7 +142,8 @@ def _rounded(work: Workload, fitted: Fitted, rounded: dict[int, Setting], fittin
     if not rounded:
         return fitted
     done, variants, some = fitted.done, dict(fitted.variants), fitting.split(fitting.feeds_for(ROUNDING_SAMPLES))[0]
-    statistics = gather_statistics(done.network, done.layers, done.flow, work.bundles(some), len(some.rows))
+    bundles = work.bundler.for_fitting(some)
+    statistics = gather_statistics(done.network, done.layers, done.flow, bundles, bundles.sizes)
     constants, parts = dict(done.network.constants), [p for p, origin in enumerate(done.origins) if origin in rounded]
 
     firsts: dict[str, Variants] = {}  # by input

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphpress.data.bundles import Bundles
 from graphpress.data.inputs import inputs_of
-from graphpress.data.samples import Samples
 from graphpress.data.stand_ins import stand_ins
 from graphpress.deploy.latency_table import LatencyTable, read_latency_table
 from graphpress.deploy.options import Deployment
@@ -43,6 +41,7 @@ from graphpress.network.network import Network
 from graphpress.network.onnx_file import OnnxFile
 from graphpress.network.simplify import simplify
 from graphpress.network.widths import Coupling, find_widths
+from graphpress.pipeline.bundling import Bundler
 from graphpress.pipeline.judging import Judge, answer_bytes, appoint_judge
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.splits import Split, Splits, made_up_splits, make_stopwatches, read_splits
@@ -130,19 +129,9 @@ class Workload:
     def facts(self) -> Facts:
         return gather_facts(self.network, self.feed, [layer.weight for layer in self.layers])
 
-    def bundles(self, samples: Samples) -> Bundles:
-        return Bundles.of(samples, self._takes_bundles)
-
     @cached_property
-    def _takes_bundles(self) -> bool:
-        """Whether two feeds that are joined get the answers that they get apart."""
-        feed = self.calibration.samples.first
-        with suppress(InputError, ValueError, TypeError), self.calibration.blamed():
-            together = self.session.run(None, {name: np.concatenate([x, x]) for name, x in feed.items()})
-            apart = (np.concatenate([x, x]) for x in self.session.run(None, feed))
-            pairs = zip(together, apart, strict=True)
-            return all(a.shape == b.shape and np.allclose(a, b, 0, 1e-3 * np.abs(b).max(initial=0)) for a, b in pairs)
-        return False
+    def bundler(self) -> Bundler:
+        return Bundler(self.session, self.calibration, self.has_data)
 
     @cached_property
     def coupling(self) -> Coupling:

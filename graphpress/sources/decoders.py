@@ -62,6 +62,7 @@ def decoder_source(model: Any) -> Source:
             # The trace sees several tokens after a cache, so that it takes no short cut for one token or for none.
             more = {"input_ids": step["input_ids"].repeat(3, 1), "position_ids": step["position_ids"] + np.arange(3)}
             example = step | more | {"attention_mask": np.pad(step["attention_mask"], [(0, 0), (0, 2)], "edge")}
-            return export_checked(ready, call, example, [samples.first, step], free)
+            ordered = {item.name: example[item.name] for item in inputs}
+            return export_checked(ready, call, ordered, [samples.first, step], free)
 
     return Source(inputs, export)
