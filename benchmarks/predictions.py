@@ -32,7 +32,7 @@ from graphpress.util.parallel import single_threaded_torch
 from graphpress.util.progress import Progress
 from graphpress.util.text import aligned
 
-MOST_DISTORTION = 2.5  # standard deviation of the logarithm of a node's factor
+MAX_DISTORTION = 2.5  # standard deviation of the logarithm of a node's factor
 
 
 def distorted_plan(graph: Graph, budgets: Costs, spread: float, rng: np.random.Generator) -> Array:
@@ -66,7 +66,7 @@ def main() -> None:
     tables, budgets = Tables(profile.graph), resolve(request.budgets, profile.graph.original)
     rows = []
     with scratch, closing(Bench(request, work, profile, findings, checkpoints, progress)) as bench:
-        for spread in np.linspace(0, MOST_DISTORTION, options.plans):
+        for spread in np.linspace(0, MAX_DISTORTION, options.plans):
             for _ in range(10):
                 if (plan := distorted_plan(profile.graph, budgets, spread, rng)).tobytes() not in bench.measured:
                     totals, real = tables.totals(plan), bench.measure(plan, "measure")

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphpress.data.bundles import MOST_FEEDS, Bundles
+from graphpress.data.bundles import MAX_FEEDS, Bundles
 from graphpress.data.samples import Samples
 
 
@@ -12,7 +12,7 @@ def test_bundles_hold_each_sample_once_and_unchanged(sizes, join, wanted):
     bundles = Bundles.of(samples, join)
     rows = [row for feed in bundles for row in feed["x"]]
     assert sorted((row[0], len(row)) for row in rows) == list(enumerate(sizes))
-    assert all(len(feed["x"]) <= (MOST_FEEDS if join and feed["x"].shape[1] < 40_000 else 1) for feed in bundles)
+    assert all(len(feed["x"]) <= (MAX_FEEDS if join and feed["x"].shape[1] < 40_000 else 1) for feed in bundles)
     some = bundles.first(wanted)
     assert len(some) == 1 or sum(map(len, some.members)) <= wanted
 

@@ -52,7 +52,7 @@ def test_four_bits_are_smaller_and_less_exact_than_eight(task, tmp_path):
 
 
 def test_a_rerun_keeps_the_tools_work_and_judges_on_the_samples_asked_for(task, tmp_path, monkeypatch):
-    monkeypatch.setattr(judging, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(judging, "MIN_SECONDS", 0)
     words = [str(task.folder), "--out", str(tmp_path), "--only", "ort-static", "torch-pruning"]
     main([*words, "--test-samples", "20"])
     _, first = read_rows(tmp_path / task.folder.name)  # Torch-Pruning is for ResNet-56 alone

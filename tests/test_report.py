@@ -20,7 +20,7 @@ from graphpress.pipeline.request import Request
 from graphpress.pipeline.result import result_document
 from graphpress.pipeline.trial import Measurement, Outcome, Trial
 from graphpress.report.chart import Axis
-from graphpress.report.layout import MOST_STACKED, lay_out
+from graphpress.report.layout import MAX_STACKED, lay_out
 from graphpress.report.page import report_page
 from graphpress.report.summary import summary_text
 from graphpress.util.clock import Clock
@@ -171,7 +171,7 @@ def test_a_layout_draws_real_edges_unbroken_and_hides_only_those_of_cycles(edges
     places = {node: place for place, column in enumerate(layout.columns) for node in column.nodes}
     drawn = {(source, target) for target, sources in enumerate(layout.sources) for source in sources}
     assert sorted(places) == list(range(20))
-    assert all(0 < len(column.nodes) <= MOST_STACKED for column in layout.columns)
+    assert all(0 < len(column.nodes) <= MAX_STACKED for column in layout.columns)
     assert drawn <= set(edges) and layout.hidden == len(set(edges) - drawn)
     assert not (acyclic and layout.hidden)
     for source, target in drawn:

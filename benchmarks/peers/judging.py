@@ -13,7 +13,7 @@ import onnxruntime
 from .task import Feeds, Task, one_by_one
 
 ROUNDS = 30
-LEAST_SECONDS = 3  # of timing; small models get more rounds
+MIN_SECONDS = 3  # of timing; small models get more rounds
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
@@ -48,7 +48,7 @@ def latencies(original: Path, files: Sequence[Path], sample: Feeds) -> list[floa
         session.run(None, sample)
         return time.perf_counter() - start
 
-    ratios, end = [], time.monotonic() + LEAST_SECONDS
+    ratios, end = [], time.monotonic() + MIN_SECONDS
     while len(ratios) < ROUNDS or time.monotonic() < end:
         first, *others = map(seconds, sessions)
         ratios.append([other / first for other in others])

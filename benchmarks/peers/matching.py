@@ -5,12 +5,12 @@ import math
 from .rows import Row
 
 NOISE = 1.03  # of timing; also how far apart two costs may be and still share a run
-MOST_BUDGET = 2  # graphpress takes no larger fraction
+MAX_BUDGET = 2  # graphpress takes no larger fraction
 
 
 def costs(peer: Row) -> dict[str, float]:
     known = {name: getattr(peer, name) for name in ("size", "latency", "macs")}
-    return {name: min(cost, MOST_BUDGET) for name, cost in known.items() if cost is not None}
+    return {name: min(cost, MAX_BUDGET) for name, cost in known.items() if cost is not None}
 
 
 def near(first: dict[str, float], second: dict[str, float]) -> bool:

@@ -15,7 +15,7 @@ from .table import wall_time
 
 # Okabe and Ito's colours, which colour-blind readers tell apart, by the first word of a row's name.
 STYLES = {GRAPHPRESS: ("#D55E00", "o"), "ort": ("#0072B2", "s"), "nncf": ("#009E73", "^"), "torch": ("#CC79A7", "D")}
-LEAST_KL = 1e-6  # a logarithmic axis has no zero
+MIN_KL = 1e-6  # a logarithmic axis has no zero
 DPI = 150
 
 
@@ -24,7 +24,7 @@ def style(row: Row) -> tuple[str, str]:
 
 
 def position(row: Row, cost: str) -> tuple[float, float]:
-    return getattr(row, cost), max(row.test_kl, LEAST_KL)
+    return getattr(row, cost), max(row.test_kl, MIN_KL)
 
 
 def draw_points(axes: Axes, model: str, rows: list[Row], cost: str) -> None:

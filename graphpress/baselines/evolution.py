@@ -25,14 +25,14 @@ from graphpress.workers.executor import IN_PROCESS, Executor
 
 FORMAT_VERSION = 1
 EVOLVED = ("actor.3.", "key.")  # the layers below them are shared by a batch, and stay as they start
-LEAST_SURVIVORS = 0.4  # with a smaller share of usable runs, a step changes nothing
+MIN_SURVIVORS = 0.4  # with a smaller share of usable runs, a step changes nothing
 SECOND_BETA, EPSILON = 0.999, 1e-7
 
 
 def gradient(noise: Array, values: Array, config: ESConfig) -> Array | None:
     """noise: (directions, weights). values: (directions, 2) for +noise and -noise, or (directions, 1); NaN fails."""
     usable = np.isfinite(values).all(1)  # a failed run takes its partner with it
-    if usable.sum() < max(math.ceil(LEAST_SURVIVORS * len(values)), 1):
+    if usable.sum() < max(math.ceil(MIN_SURVIVORS * len(values)), 1):
         return None
     noise, values = noise[usable], values[usable] - values[usable].mean()
     if config.normalize == "yes":

@@ -10,7 +10,7 @@ from graphpress.envs.interface import Scores
 from graphpress.graph.tables import LOSS
 from graphpress.util.arrays import Array
 
-MOST_MOVES = 600  # of each kind, that are paired into swaps
+MAX_MOVES = 600  # of each kind, that are paired into swaps
 
 
 class Greedy:
@@ -52,7 +52,7 @@ class Greedy:
         env, plan = self._env, self._plan
         moves = np.concatenate([self._changes(plan, node) for node in range(len(plan))])
         by_size = np.argsort(np.abs(moves / env.limits).sum(1) + np.abs(moves[:, LOSS]) / env.unit / len(plan))
-        gains, others = (by_size[side][:MOST_MOVES] for side in (moves[by_size, LOSS] < 0, moves[by_size, LOSS] >= 0))
+        gains, others = (by_size[side][:MAX_MOVES] for side in (moves[by_size, LOSS] < 0, moves[by_size, LOSS] >= 0))
         both = moves[gains, None] + moves[others]
         hopeful = (both[..., LOSS] < 0) & (both <= env.limits - env.tables.totals(plan)).all(2)
         rows, columns = np.nonzero(hopeful & (self._nodes[gains, None] != self._nodes[others]))

@@ -9,7 +9,7 @@ from graphpress.envs.interface import Environment, Scores
 from graphpress.util.arrays import Array
 
 ELITE = 0.1
-LEAST_SPREAD = 0.03  # the loss is a step function of the prices, so a collapsed search would learn nothing more
+MIN_SPREAD = 0.03  # the loss is a step function of the prices, so a collapsed search would learn nothing more
 
 
 class TunedPrices:
@@ -32,5 +32,5 @@ class TunedPrices:
 
     def tell(self, scores: Scores) -> dict[str, float]:
         elite = self._asked[np.argsort(scores.loss, kind="stable")[: max(round(ELITE * len(self._asked)), 2)]]
-        self._mean, self._spread = elite.mean(0), np.maximum((self._spread + elite.std(0)) / 2, LEAST_SPREAD)
+        self._mean, self._spread = elite.mean(0), np.maximum((self._spread + elite.std(0)) / 2, MIN_SPREAD)
         return {f"prices/log_factor_{index}": float(value) for index, value in enumerate(self._mean)}

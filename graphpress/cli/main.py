@@ -22,7 +22,7 @@ from graphpress.errors import BudgetError, GraphpressError, InputError, first_li
 from graphpress.pipeline.input_kinds import is_graph_folder
 from graphpress.pipeline.request import Request
 from graphpress.util.clock import Clock
-from graphpress.util.text import printable
+from graphpress.util.text import printable, show
 
 INTERRUPTED = 130
 OWN_MODEL = "--input model.onnx --data samples.npz --max-size 0.125"
@@ -35,14 +35,14 @@ def main(argv: Sequence[str] | None = None, prog: str = "") -> int:
         command = _command(words[:1])
         prog = prog or f"graphpress {command}"
         if command == "cache":
-            _show(cache_command.cache(words[1:], prog))
+            show(cache_command.cache(words[1:], prog))
         elif command == "measure":
             text, miss = deploy_commands.measure(words[1:], prog)
-            _show(text)
+            show(text)
             if miss:
                 raise BudgetError(miss)
         elif command == "probes":
-            _show(deploy_commands.probes(words[1:], prog))
+            show(deploy_commands.probes(words[1:], prog))
         elif command == "tune":
             tuner.tune(words[1:], prog)
         elif asks_to_resume(words):
@@ -84,7 +84,7 @@ def _execute(words: list[str], prog: str, resumed: Path | None = None) -> None:
     clock = Clock(request.time_limit_s)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, which saves many page faults
     if placement:
-        _show(place(request, placement, clock))
+        show(place(request, placement, clock))
         if clock.interrupted:
             raise KeyboardInterrupt
         return
@@ -105,19 +105,14 @@ def _run(request: Request, clock: Clock) -> None:
         from graphpress.pipeline.run import run, run_many
         from graphpress.report.summary import summary_text
     if request.search.seeds or is_graph_folder(request.input):
-        _show(printable(run_many(request, clock)))
+        show(run_many(request, clock))
         return
     result = run(request, clock)
-    _show(summary_text(result))
+    show(summary_text(result))
     if clock.interrupted:
         raise KeyboardInterrupt
     if result["miss"]:
         raise BudgetError(result["miss"])
-
-
-def _show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _explained(error: Exception) -> GraphpressError:

@@ -12,8 +12,9 @@ from tqdm import tqdm
 from graphpress.errors import InputError, first_line
 from graphpress.tuner.catalog import Catalog
 from graphpress.tuner.episode import Episode
-from graphpress.tuner.terminal import PlanDocument, converse, show
+from graphpress.tuner.terminal import PlanDocument, converse
 from graphpress.util.run_folder import RunFolder
+from graphpress.util.text import show
 
 
 def play(arguments: Namespace) -> None:

@@ -13,7 +13,7 @@ from graphpress.network.decoder import one_text
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Feed
 
-MOST_FEEDS, MOST_VALUES, MOST_TOKENS = 16, 2**15, 256  # of one bundle
+MAX_FEEDS, MAX_VALUES, MAX_TOKENS = 16, 2**15, 256  # of one bundle
 
 
 @dataclass(frozen=True)
@@ -68,4 +68,4 @@ class Bundles:
 
 def _room(feed: Feed) -> int:
     tokens = 1 if (real := real_tokens(feed)) is None else real.size
-    return min(MOST_FEEDS, MOST_VALUES // max(1, sum(x.size for x in feed.values())), MOST_TOKENS // tokens)
+    return min(MAX_FEEDS, MAX_VALUES // max(1, sum(x.size for x in feed.values())), MAX_TOKENS // tokens)

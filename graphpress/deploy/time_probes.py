@@ -25,7 +25,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; official builds sen
 import onnxruntime as ort
 
 FORMAT_VERSION = 1
-LEAST_RUNS, MOST_RUNS, MOST_TRACED, WARM_UP = 5, 300, 15, 2
+MIN_RUNS, MAX_RUNS, MAX_TRACED, WARM_UP = 5, 300, 15, 2
 FIXED = ""  # the owner of the nodes ahead of all layers
 
 
@@ -53,7 +53,7 @@ class Timer:
     def _median(self, figure: Any) -> float:
         figures: list[float] = []
         end = time.monotonic() + self._arguments.seconds
-        while len(figures) < LEAST_RUNS or (len(figures) < MOST_RUNS and time.monotonic() < end):
+        while len(figures) < MIN_RUNS or (len(figures) < MAX_RUNS and time.monotonic() < end):
             figures.append(figure())
         return median(figures)
 
@@ -64,7 +64,7 @@ class Timer:
 
     def shares(self, probe: dict[str, Any], suffix: str) -> dict[str, float]:
         """Each layer's share of the time, by ONNX Runtime's profiler."""
-        runs = WARM_UP + int(min(max(1e3 * self._arguments.seconds / self.original_ms, LEAST_RUNS), MOST_TRACED))
+        runs = WARM_UP + int(min(max(1e3 * self._arguments.seconds / self.original_ms, MIN_RUNS), MAX_TRACED))
         with tempfile.TemporaryDirectory() as scratch:
             session = self._open(probe["file"], str(Path(scratch, "trace")))
             for _ in range(runs):

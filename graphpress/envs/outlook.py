@@ -16,7 +16,7 @@ from graphpress.util.arrays import Array
 
 FACTORS = (0, 0.1, 0.25, 0.45, 0.65, 0.85, 1, 1.15, 1.5, 2, 3, 6, 20, 100)  # on each price
 FEWER_FACTORS = (0, 0.5, 1, 1.5, 4, 50)  # with three budgets
-LEAST_PRICE = 0.05  # of the loss per whole budget; a budget that is slack at first may yet come to bind
+MIN_PRICE = 0.05  # of the loss per whole budget; a budget that is slack at first may yet come to bind
 
 
 class Outlook:
@@ -30,9 +30,7 @@ class Outlook:
         )
         grid = np.zeros((len(factors), len(limits)))
         grid[:, LOSS] = 1
-        grid[:, budgeted] = factors * np.maximum(
-            prices.weights[budgeted], LEAST_PRICE * unit * len(order) / self._limits
-        )
+        grid[:, budgeted] = factors * np.maximum(prices.weights[budgeted], MIN_PRICE * unit * len(order) / self._limits)
         grid = np.vstack([prices.weights, grid]) / unit
         gains = np.zeros((len(order) + 1, len(grid)))
         for step, node in enumerate(order):

@@ -21,7 +21,7 @@ from graphpress.placement.rules import Rules
 from graphpress.util.arrays import Array
 from graphpress.util.dgl_import import load_dgl
 
-MOST_OPTIONS = 24  # the best-ranked slots, which searchers choose from
+MAX_OPTIONS = 24  # the best-ranked slots, which searchers choose from
 CYCLE = 0.3  # in the unit of an observation's losses
 MEAN_SHARE, SPACE_SHARE, CROWDING_SHARE = 0.5, 0.1, 3.0  # in a slot's estimate, beside the latest end
 TIE_BREAK = 0.9  # of a cycle
@@ -39,7 +39,7 @@ class PlacementEnv:
         self.counts = np.ones(len(self.order), np.int64)  # of each node's options
         for step in self.steps:
             spokes = 1 if self.program.producers[step.node] else self.device.spokes
-            self.counts[step.node] = min(spokes * (1 if step.pinned else self.device.tiles), MOST_OPTIONS)
+            self.counts[step.node] = min(spokes * (1 if step.pinned else self.device.tiles), MAX_OPTIONS)
         slowest_edge = self.device.depth + self.device.transfer(self.device.tiles - 1)
         self.most_cycles = self.device.spokes + self.device.depth + slowest_edge * int(self.bounds.edges.max())
         self._played: PlacementEpisodes | None = None

@@ -15,8 +15,8 @@ from graphpress.placement.bounds import Bounds
 from graphpress.placement.rules import Rules
 from graphpress.util.arrays import Array
 
-MOST_WATCHED = 10  # nodes per step
-MOST_SPREADS = 3
+MAX_WATCHED = 10  # nodes per step
+MAX_SPREADS = 3
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def plan_steps(rules: Rules, bounds: Bounds) -> list[Step]:
         nearest = np.argsort(np.where(successor, 0, np.where(edges > 0, edges, 3))[telling], kind="stable")
         watched: list[Watched] = []
         anchors, settled = [node], {node}
-        for other in later[telling][np.sort(nearest[:MOST_WATCHED])].tolist():
+        for other in later[telling][np.sort(nearest[:MAX_WATCHED])].tolist():
             producers, is_pinned = program.producers[other], bool(pinned_at[group_of[other]] <= step)
             exact = bool(producers) and all(rank[p] < step or p in settled for p in producers)
             if exact:
@@ -126,7 +126,7 @@ def plan_steps(rules: Rules, bounds: Bounds) -> list[Step]:
                 bool(pinned_at[group] < step),
                 watch(step, node),
                 np.flatnonzero(rivals[group] & unpinned),
-                sorted(open_spreads, key=lambda pair: -len(pair[0]))[:MOST_SPREADS],
+                sorted(open_spreads, key=lambda pair: -len(pair[0]))[:MAX_SPREADS],
                 [(size, int((large >= size).sum())) for size in np.unique(large).tolist()],
                 np.flatnonzero(same_flow & (rank < step)),
                 int((same_flow & is_start & (rank > step)).sum()),

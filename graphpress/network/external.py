@@ -24,7 +24,7 @@ from graphpress.util.arrays import Array
 from graphpress.util.whole_file import whole_file
 
 ROOT = Path(Path.cwd().anchor)  # locations start here
-LEAST_BYTES = 2**14  # smaller tensors stay in the model
+MIN_BYTES = 2**14  # smaller tensors stay in the model
 ALIGNMENT = 64
 SEGMENT_BYTES = 2**29  # each mapped file takes a descriptor, so arrays share files
 DATA_SUFFIX = ".data"
@@ -118,7 +118,7 @@ class Spill:
         self._file, self._used, self._room = folder, 0, 0
 
     def __call__(self, array: Array) -> Array:
-        if array.nbytes < LEAST_BYTES or _place_of(array):
+        if array.nbytes < MIN_BYTES or _place_of(array):
             return array
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         checksum = hashlib.sha1(content, usedforsecurity=False).hexdigest()

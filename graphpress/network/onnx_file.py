@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from graphpress.errors import InputError
-from graphpress.network.external import LEAST_BYTES, Span, link
+from graphpress.network.external import MIN_BYTES, Span, link
 from graphpress.network.onnx_limits import (
     DAMAGED,
     MAX_BYTES,
@@ -83,7 +83,7 @@ def read_onnx(path: Path) -> OnnxFile:
 
 def _is_mappable(tensor: onnx.TensorProto, span: Span) -> bool:
     """Elements of less than a byte are packed in the file, and would not be in an array."""
-    return span.length >= LEAST_BYTES and span.length == unpacked_size(tensor, tensor.dims)
+    return span.length >= MIN_BYTES and span.length == unpacked_size(tensor, tensor.dims)
 
 
 def _other_format(head: bytes) -> str:

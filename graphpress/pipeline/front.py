@@ -12,7 +12,7 @@ from graphpress.pipeline.trial import Trial
 from graphpress.util.arrays import Array
 
 BEYOND = 4  # the front reaches to this multiple of the kept plan's loss
-LEAST_SPAN = 30  # and covers at least this ratio of losses
+MIN_SPAN = 30  # and covers at least this ratio of losses
 
 
 def int8_totals(tables: Tables) -> Array:
@@ -40,8 +40,8 @@ def aims_for(tables: Tables, loss: float, minimize: tuple[str, ...]) -> Costs:
 
 def play_front(rounds: Rounds, kept: Trial, count: int, minimize: tuple[str, ...]) -> list[Trial]:
     """Up to `count` measured plans that no other beats in loss and in all minimised costs, the best quality first."""
-    low = float(int8_totals(rounds.tables)[LOSS]) or max(kept.loss / LEAST_SPAN, 1e-4)
-    targets = np.geomspace(low, max(BEYOND * kept.loss, LEAST_SPAN * low), count + count // 4)
+    low = float(int8_totals(rounds.tables)[LOSS]) or max(kept.loss / MIN_SPAN, 1e-4)
+    targets = np.geomspace(low, max(BEYOND * kept.loss, MIN_SPAN * low), count + count // 4)
     for target in _ends_first(targets.tolist()):
         if rounds.time_for_another and not any(0.8 < trial.loss / target < 1.25 for trial in rounds.trials):
             rounds.play(aims_for(rounds.tables, target, minimize))

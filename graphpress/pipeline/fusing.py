@@ -19,7 +19,7 @@ from graphpress.techniques.build import Builder
 from graphpress.util.arrays import Feed
 
 TOLERANCE = 1e-3  # of a tensor's largest value
-LEAST_GAIN = 0.97  # clear of a timing's noise
+MIN_GAIN = 0.97  # clear of a timing's noise
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def should_fuse(work: Workload, builder: Builder) -> bool:
     network = builder.draft({index: timed_setting(layer, TIMED[1]) for index, layer in enumerate(work.layers)}).network
     feeds, timed = [x.feed for x in phases.values()] or [work.feed], partial(watch.latency_ms, seconds=1.5)
     found = try_fusing(network, work.facts, feeds, None if phases else timed, watch.runtime)
-    return found.same and (found.ratio is None or found.ratio < LEAST_GAIN)
+    return found.same and (found.ratio is None or found.ratio < MIN_GAIN)
 
 
 def try_fusing(

@@ -35,7 +35,7 @@ from graphpress.util.parallel import parallel_map
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
 GRID_SAMPLES = 64
-MOST_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
+MAX_CLIPPING = 16  # a grid may end up this much finer than the range seen while fitting
 
 
 @dataclass(frozen=True)
@@ -183,6 +183,6 @@ def _round(
     if setting.bits > 8:
         return weight, offsets, Variants({}, None, 0.0)
     seen = Grid.covering(float(inputs.moments.low.min()), float(inputs.moments.high.max()))
-    finest = replace(seen, scale=seen.scale / MOST_CLIPPING)
+    finest = replace(seen, scale=seen.scale / MAX_CLIPPING)
     variants = make_variants(layer, weight, offsets, inputs.moments, finest, *formats_of(setting), sibling=sibling)
     return variants.restored(setting, layer.axis), variants.of(setting).bias, variants

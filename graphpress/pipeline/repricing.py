@@ -20,7 +20,7 @@ from graphpress.techniques.storage import Storage
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
 
-LEAST_CODES = 64  # smaller arrays of bytes are tables and zero points
+MIN_CODES = 64  # smaller arrays of bytes are tables and zero points
 
 Prices = Callable[[int, Setting], tuple[float, float]]  # of a layer's plain precision: as profiled, and as deployed
 
@@ -119,6 +119,6 @@ def _weight_arrays(builder: Builder, index: int, setting: Setting) -> tuple[Arra
 def _share(builder: Builder) -> float:
     """What compression leaves of all but the weights' codes: nodes, names, scales and biases."""
     network = builder.draft(dict.fromkeys(range(len(builder.layers)), Setting(8))).network
-    network.constants = {name: x for name, x in network.constants.items() if x.itemsize > 1 or x.size < LEAST_CODES}
+    network.constants = {name: x for name, x in network.constants.items() if x.itemsize > 1 or x.size < MIN_CODES}
     rest = network.to_model().SerializeToString()
     return encoded_bytes(rest, builder.storage.encoding) / len(rest)

@@ -20,7 +20,7 @@ from graphpress.util.progress import Progress
 
 RESULT_FORMAT_VERSION = 1
 FRONT_PRICES = np.geomspace(1e-3, 1e3, 37)  # as multiples of the plan's loss over its cost
-MOST_FRONT_NODES = 2000  # beyond this, the sweep would add seconds to a run
+MAX_FRONT_NODES = 2000  # beyond this, the sweep would add seconds to a run
 
 
 def plan_document(request: Request, outcome: Outcome) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
 def _predicted_front(best: Trial, cost: str) -> list[list[float]]:
     """Pairs of cost and loss, cheapest first, from a sweep of the price of that cost alone."""
     tables = best.tables
-    if len(tables.counts) > MOST_FRONT_NODES or not best.predicted_costs[cost]:
+    if len(tables.counts) > MAX_FRONT_NODES or not best.predicted_costs[cost]:
         return []
     weights = np.zeros((len(FRONT_PRICES), len(tables.fixed)))
     scale = best.predicted_loss or max(float(table[:, LOSS].mean()) for table in tables.own)

@@ -10,7 +10,7 @@ from graphpress.placement.program import Flow, Instruction, Program
 from graphpress.placement.rules import Rules
 
 ATTEMPTS = 50
-MOST_STARTS, WIDEST = 8, 6  # nodes in the first layer of a flow, and in a later one
+MAX_STARTS, WIDEST = 8, 6  # nodes in the first layer of a flow, and in a later one
 FROM_FURTHER_UP = 0.25  # of second operands
 UNROLLED = 0.5  # of flows, that repeat the one before and so share its variables
 FULLEST = 0.7  # of a tile, that one group takes; the timing rule seldom lets a group fill its tile
@@ -41,7 +41,7 @@ def _draw(rng: random.Random, nodes: int, device: Device, ties: float) -> Progra
             flows.append(flows[-1])
         else:
             size = min(max(round(nodes / (later + 1) * rng.uniform(0.6, 1.4)), 1), nodes - later) if later else nodes
-            starts = rng.randint(1, max(min(device.tiles // count, (size + 1) // 2, MOST_STARTS), 1))
+            starts = rng.randint(1, max(min(device.tiles // count, (size + 1) // 2, MAX_STARTS), 1))
             successors = _edges(rng, size, starts, ties)
             flows.append([Instruction(_variables(rng, names, ties), tuple(after)) for after in successors])
         nodes -= len(flows[-1])

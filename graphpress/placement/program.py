@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from graphpress.errors import InputError
 
-MOST_NAMED = 12
+MAX_NAMED = 12
 
 
 class Instruction(NamedTuple):
@@ -65,7 +65,7 @@ class Program:
             return list(graphlib.TopologicalSorter(dict(enumerate(self.producers))).static_order())
         except graphlib.CycleError as error:
             cycle = [str(node) for node in error.args[1]]
-            shown = cycle if len(cycle) <= MOST_NAMED else [*cycle[: MOST_NAMED - 2], "...", cycle[-1]]
+            shown = cycle if len(cycle) <= MAX_NAMED else [*cycle[: MAX_NAMED - 2], "...", cycle[-1]]
             raise InputError(
                 f"nodes {' -> '.join(shown)} form a cycle, and by the timing rule a node starts after its producers. "
                 "Remove one of these Successors"
@@ -75,6 +75,6 @@ class Program:
 def listed(items: Iterable[object]) -> str:
     """As in '1, 2 and 5'."""
     words = [str(item) for item in items]
-    if len(words) > MOST_NAMED:
-        words[MOST_NAMED - 1 :] = [f"{len(words) - MOST_NAMED + 1} more"]
+    if len(words) > MAX_NAMED:
+        words[MAX_NAMED - 1 :] = [f"{len(words) - MAX_NAMED + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

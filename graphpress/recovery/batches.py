@@ -11,7 +11,7 @@ from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Array, Feed
 
 SORTED_TOGETHER = 8  # batches whose samples are sorted by size, so that little padding is needed
-MOST_SHIFT, LEAST_SIDE = 0.125, 16
+MAX_SHIFT, MIN_SIDE = 0.125, 16
 SWAPPED_TOKENS = 0.15
 
 
@@ -42,11 +42,11 @@ def _varied(feed: Feed, other: Feed, rng: np.random.Generator) -> Feed:
 def _moved(image: Array, rng: np.random.Generator) -> Array:
     """Shifted, and perhaps mirrored. The two longest axes are taken for height and width."""
     axes = sorted(np.argsort(image.shape[1:], kind="stable")[1:] + 1)
-    if min(image.shape[axis] for axis in axes) < LEAST_SIDE:
+    if min(image.shape[axis] for axis in axes) < MIN_SIDE:
         return image
     for axis in axes:
         last = image.shape[axis] - 1
-        places = np.arange(last + 1) + round(rng.uniform(-MOST_SHIFT, MOST_SHIFT) * last)
+        places = np.arange(last + 1) + round(rng.uniform(-MAX_SHIFT, MAX_SHIFT) * last)
         image = image.take(last - np.abs(last - np.abs(places)), axis)
     return np.flip(image, axes[1]).copy() if rng.random() < 0.5 else image
 

@@ -27,7 +27,7 @@ from graphpress.util.arrays import Array, Feed
 from graphpress.util.device import CPU, current_device
 from graphpress.util.parallel import cores, parallel_map
 
-BATCH, LEAST_PART = 16, 4  # samples per step, and per core
+BATCH, MIN_PART = 16, 4  # samples per step, and per core
 PART_VALUES = 2**20  # of the inputs of one core's part, which bounds the activations that are kept for its gradient
 WARM_UP = 0.05
 FULL_STEPS = 1300  # a shorter run takes smaller steps, or it would not have settled again by its end
@@ -126,7 +126,7 @@ def _part_size(network: Network, student: Student, values: dict[str, Tensor], le
     feed = feeds[0]
     with suppress(InputError), as_bad_input("", ""):
         lessons.teacher.run(None, joined := Serving().joined(feeds))
-        shared = max(LEAST_PART, BATCH // cores()) if current_device() == CPU else BATCH
+        shared = max(MIN_PART, BATCH // cores()) if current_device() == CPU else BATCH
         feed, size = joined, max(1, min(shared, PART_VALUES * len(feeds) // sum(x.size for x in joined.values())))
     wanted = open_session(network.to_model().SerializeToString()).run(None, feed)
     wanted = [wanted[index] for index in lessons.metric.outputs]

@@ -11,7 +11,7 @@ from graphpress.report.nodes import Styled
 from graphpress.report.sections import Result, capitalised, counted, plotted_costs
 
 LARGEST, LETTERS = 8, 28
-MOST_UNFOLDED = 30  # rows
+MAX_UNFOLDED = 30  # rows
 
 
 def breakdown_section(result: Result, nodes: list[Styled]) -> Element:
@@ -69,7 +69,7 @@ def _folded(title: str, rows: list[list[Child]], nodes: list[Styled]) -> Element
     if not nodes:
         return None
     content = table(rows, [node.anchor for node in nodes])
-    return tag("details", tag("summary", title), content, open="" if len(nodes) <= MOST_UNFOLDED else None)
+    return tag("details", tag("summary", title), content, open="" if len(nodes) <= MAX_UNFOLDED else None)
 
 
 def _width_rows(widths: list[Styled]) -> list[list[Child]]:

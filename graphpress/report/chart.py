@@ -10,7 +10,7 @@ from graphpress.report.markup import Child, tag
 
 WIDTH, HEIGHT = 380, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 362, 10, 208
-MOST_TICKS = 5
+MAX_TICKS = 5
 
 
 class Axis:
@@ -33,15 +33,15 @@ class Axis:
     def _ticks(self) -> list[float]:
         low, high = self._low, self._high
         if not self._log:
-            unit = 10.0 ** math.floor(math.log10((high - low) / MOST_TICKS))
-            step = next(unit * n for n in (1, 2, 5, 10) if (high - low) / (unit * n) <= MOST_TICKS)
+            unit = 10.0 ** math.floor(math.log10((high - low) / MAX_TICKS))
+            step = next(unit * n for n in (1, 2, 5, 10) if (high - low) / (unit * n) <= MAX_TICKS)
             return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
         for digits in ((1, 2, 5), (1, 3), (1,)):
             powers = range(max(math.floor(low), -300), min(math.ceil(high), 300))
             ticks = [n * 10.0**power for power in powers for n in digits if low <= math.log10(n) + power <= high]
-            if len(ticks) <= MOST_TICKS:
+            if len(ticks) <= MAX_TICKS:
                 break
-        return ticks[:: len(ticks) // (MOST_TICKS + 1) + 1]
+        return ticks[:: len(ticks) // (MAX_TICKS + 1) + 1]
 
 
 class Chart:

@@ -14,7 +14,7 @@ from graphpress.util.csv_text import csv_text
 from graphpress.util.text import aligned, printable
 
 FORMAT_VERSION = 1
-MOST_PLOTTED = 12  # graphs
+MAX_PLOTTED = 12  # graphs
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def comparison_plot(entries: list[Entry]) -> bytes:
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
-    groups = list(_grouped(entries).items())[:MOST_PLOTTED]
+    groups = list(_grouped(entries).items())[:MAX_PLOTTED]
     figure = Figure(figsize=(12, 4.5 * len(groups)), layout="constrained")
     colours = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
     for (graph, methods), pair in zip(groups, figure.subplots(len(groups), 2, squeeze=False), strict=True):

@@ -14,7 +14,7 @@ from graphpress.report.nodes import MEANINGS, Styled
 from graphpress.report.sections import Result
 from graphpress.util.text import printable, tail
 
-MOST_NAMED = 120  # layers; beyond this the boxes shrink to their precision
+MAX_NAMED = 120  # layers; beyond this the boxes shrink to their precision
 LANE = 6  # pixels between edges that pass a column
 
 
@@ -36,7 +36,7 @@ def flow_section(result: Result, nodes: list[Styled]) -> Element | None:
     if not (layers := [nodes[index] for index in numbers]):
         return None
     edges = [(numbers[a], numbers[b]) for a, b in result["edges"] if a in numbers and b in numbers]
-    layout, box = lay_out(len(layers), edges), LARGE if len(layers) <= MOST_NAMED else SMALL
+    layout, box = lay_out(len(layers), edges), LARGE if len(layers) <= MAX_NAMED else SMALL
     slices, before, turn = [], dict[int, float](), box.gap // 2
     for column in layout.columns:
         heights, path = _heights(column, box), []

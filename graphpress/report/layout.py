@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-MOST_STACKED = 5  # nodes in a column
-MOST_PASSING = 40  # outputs on their way past a column
+MAX_STACKED = 5  # nodes in a column
+MAX_PASSING = 40  # outputs on their way past a column
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def lay_out(count: int, edges: Iterable[tuple[int, int]]) -> Layout:
         for node in nodes:
             sources[node] = [source for source in sources[node] if source in before]
         nodes.sort(key=lambda node: min((before[source] for source in sources[node]), default=len(before)))
-        columns.append(Column(nodes, [node for node in before if last_read.get(node, 0) > place][:MOST_PASSING]))
+        columns.append(Column(nodes, [node for node in before if last_read.get(node, 0) > place][:MAX_PASSING]))
         before = {node: row for row, node in enumerate(nodes + columns[-1].passing)}
     return Layout(columns, sources, len(distinct) - sum(map(len, sources)))
 
@@ -60,7 +60,7 @@ def _places(count: int, edges: list[tuple[int, int]]) -> list[int]:
         node = heapq.heappop(ready) if ready else next(unplaced)
         # A node without sources, such as a table of positions, stands where the flow has got to.
         place = earliest[node] or first_open
-        while filled[place] == MOST_STACKED:
+        while filled[place] == MAX_STACKED:
             place += 1
         places[node], first_open = place, max(first_open, place)
         filled[place] += 1

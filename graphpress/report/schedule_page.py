@@ -10,7 +10,7 @@ from graphpress.report.page import page_text, run_section
 from graphpress.report.schedule_text import Result, device_text, method_rows, outcome_text, proof_text
 
 COLOURS = 8  # the classes s0 to s7 of style.css
-LEFT, TOP, LANE, GAP, WIDTH, LEAST_BAR = 56, 24, 17, 8, 1040, 28  # pixels
+LEFT, TOP, LANE, GAP, WIDTH, MIN_BAR = 56, 24, 17, 8, 1040, 28  # pixels
 
 
 def schedule_page(result: Result) -> str:
@@ -64,7 +64,7 @@ def _board(result: Result) -> Element:
 def _timeline(result: Result) -> Element:
     """A band per tile in use. Nodes of a tile overlap in its pipeline, so a band has as many lanes as that needs."""
     nodes, path, depth = result["nodes"], result["critical_path"], result["device"]["depth"]
-    scale = max((WIDTH - LEFT) / result["cycles"], LEAST_BAR / depth)  # pixels per cycle
+    scale = max((WIDTH - LEFT) / result["cycles"], MIN_BAR / depth)  # pixels per cycle
     right, bottom = LEFT + scale * result["cycles"], TOP
     middles: dict[int, float] = {}
     axes, edges, bars = [], [], []
@@ -77,7 +77,7 @@ def _timeline(result: Result) -> Element:
         top, bottom = bottom, bottom + GAP + LANE * len(ends)
         axes.append(tag("text", f"tile {tile}", x=LEFT / 2, y=(top + bottom) / 2))
         axes.append(tag("line.grid", x1=0, x2=right, y1=bottom, y2=bottom))
-    for cycle in range(0, result["cycles"] + 1, int(LEAST_BAR / scale) + 1):
+    for cycle in range(0, result["cycles"] + 1, int(MIN_BAR / scale) + 1):
         x = LEFT + scale * cycle
         axes += [tag("text", str(cycle), x=x, y=TOP / 2), tag("line.grid", x1=x, x2=x, y1=TOP, y2=bottom)]
     critical_edges = set(itertools.pairwise(path))
@@ -92,7 +92,7 @@ def _timeline(result: Result) -> Element:
         rect = tag("rect" + ".critical" * (number in path), **box)
         label = tag("text", str(number), x=left + scale * depth / 2, y=middle)
         bars.append(tag(f"g.{_colour(node['flow'])}", tag("title", _tooltip(number, node)), rect, label))
-    width = right + LEAST_BAR
+    width = right + MIN_BAR
     frame = {"viewBox": f"0 0 {width:.0f} {bottom + 1}", "style": f"min-width:{0.8 * width:.0f}px"}
     return tag("svg.timeline", *axes, *edges, *bars, role="img", aria_label="Each tile's nodes over time", **frame)
 

@@ -10,7 +10,7 @@ from graphpress.report.markup import Child, legend, section, table, tag
 from graphpress.report.nodes import SERIES
 from graphpress.report.sections import Result, capitalised, methods_table
 
-MOST_ROUNDS = 3
+MAX_ROUNDS = 3
 
 
 def search_section(result: Result) -> Element | None:
@@ -21,7 +21,7 @@ def search_section(result: Result) -> Element | None:
     methods = methods_table(result)
     if not rounds and len(methods.rows) < 2:
         return None
-    shown = sorted(sorted(rounds, key=lambda number: number != result["kept"]["round"])[:MOST_ROUNDS])
+    shown = sorted(sorted(rounds, key=lambda number: number != result["kept"]["round"])[:MAX_ROUNDS])
     looks = {name: f"s{n % SERIES}" + ".dashed" * (n // SERIES % 2) for n, name in enumerate(result["methods"])}
     note = "The best plan within the aims so far. "
     note += "Each round searches afresh, on a profile that the measurements before it corrected. " * (len(rounds) > 1)

@@ -27,7 +27,7 @@ TIERS = {"easy": (0.5, 0.56), "medium": (0.8, 0.88), "hard": (1.0, 1.0)}
 COST_SLACK, LOSS_SLACK = (1.01, 1.04), (1.2, 1.4)  # of the hard limits over the witness's figures
 ROUNDING = 1.01  # the most that three digits add to a limit
 WORTH_LIMITING = 0.9  # of the original's cost
-MOST_EASY_COST, MOST_EASY_LOSS = 0.97, 10  # of a uniform plan, against the original's cost and the witness's loss
+MAX_EASY_COST, MAX_EASY_LOSS = 0.97, 10  # of a uniform plan, against the original's cost and the witness's loss
 # Powers of the targets, tried in turn until the witness beats the uniform plans.
 DEPTHS = (1.0, 0.9, 1.1, 0.75, 0.6, 0.45, 0.3)
 
@@ -113,12 +113,12 @@ class _Anchor:
 
 def _plainest(model: Model, anchor: _Anchor) -> Figures | None:
     """Of the uniform plans that lower every limited cost, the one for which the easy tier has to give way least."""
-    totals = model.totals(uniform_plans(model, MOST_EASY_LOSS * anchor.loss))
+    totals = model.totals(uniform_plans(model, MAX_EASY_LOSS * anchor.loss))
     original = np.array([model.original.costs[cost] for cost in anchor.costs])
     shares = totals[:, [COLUMNS[cost] for cost in anchor.costs]] / original
     easy = ([*anchor.costs.values()] / original) ** TIERS["easy"][0]
     ratios = np.column_stack([shares / easy, (totals[:, LOSS] / anchor.loss) ** 0.25])  # losses range far more widely
-    rows = np.flatnonzero((shares <= MOST_EASY_COST).all(1))
+    rows = np.flatnonzero((shares <= MAX_EASY_COST).all(1))
     return model.figures_of(totals[rows[ratios[rows].clip(1).prod(1).argmin()]]) if len(rows) else None
 
 

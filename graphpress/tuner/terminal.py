@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from graphpress.tuner.episode import TOOLS
-from graphpress.util.text import printable
+from graphpress.util.text import show
 
 PlanDocument = dict[str, Any]
 Caller = Callable[[str, dict[str, str]], tuple[str, PlanDocument | None]]  # the reply, and the plan at the end
@@ -53,11 +53,6 @@ def converse(briefing: str, call: Caller) -> PlanDocument | None:
             show(text)
             if plan:
                 return plan
-
-
-def show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _tool_call(name: str, words: list[str]) -> tuple[str, dict[str, str]]:

@@ -18,7 +18,7 @@ from graphpress.workers.hand import packed
 
 ATTEMPTS = 3
 # Tasks take from milliseconds to hours, so a worker is hung not when it is slow, but when it has stopped computing.
-STILL_S, LEAST_LOAD, LOOKS = 120.0, 0.05, 8
+STILL_S, MIN_LOAD, LOOKS = 120.0, 0.05, 8
 AHEAD = 4  # results that may wait for an earlier one, per worker
 
 
@@ -112,6 +112,6 @@ def _hangs(slot: _Slot) -> bool:
     if (still_s := time.monotonic() - slot.moved_at) < STILL_S / LOOKS:
         return False
     with suppress(Exception):  # no answer is no progress
-        if (cpu_s := slot.worker.cpu_seconds()) > slot.cpu_s + LEAST_LOAD * still_s:
+        if (cpu_s := slot.worker.cpu_seconds()) > slot.cpu_s + MIN_LOAD * still_s:
             slot.cpu_s, slot.moved_at, still_s = cpu_s, time.monotonic(), 0
     return still_s > STILL_S
