@@ -32,6 +32,9 @@ FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training ar
 STRUCTURAL_SHARE = 0.3  # of the loss; below it, training in float wins back less than rounding afresh then loses
 SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
 ROUNDING_SAMPLES = 512
+# On few samples, much of what training changes is noise, whose loss falls with the square of the share that is kept.
+SHARES = (1.0, 0.6, 0.3, 0.0)
+CHOOSING_TIME, MIN_FEEDS, MAX_FEEDS = 0.15, 64, 1024  # for validation to choose among them
 TEACHER_FEEDS, TEACHER_LOSS = 256, 0.08  # the share of the plan's loss that the teacher's own may have
 AFFINE_SLOTS = dict.fromkeys(("LayerNormalization", "InstanceNormalization", "BatchNormalization"), (1, 2))
 AFFINE_SLOTS |= dict.fromkeys(("Add", "Mul"), (0, 1))
@@ -50,14 +53,14 @@ def recover(
         # All weights together would overfit a few hundred confident answers. Scales and biases alone do not.
         temperature = lessons.temperature * (1 if isinstance(work.metric, Language) else SOFTENING)
         first = replace(_part_of(lessons, share), temperature=temperature, rough=True)
-        fitted = _trained(fitted, trained, {}, replace(first, teacher=_quick_teacher(work, profile, plan)))
+        fitted = _trained(work, fitted, trained, {}, replace(first, teacher=_quick_teacher(work, profile, plan)))
         fitted, lessons = _rounded(work, fitted, rounded, fitting), _part_of(lessons, 1 - share)
     elif profile.restructures(plan):
         fitted = refitted or refit_layers(work, profile, plan, settings, fitting, lambda: None)
     else:
         fitted = _as_profiled(work, profile, plan)
     if lessons.epochs:
-        fitted = _trained(fitted, trained, rounded, lessons)
+        fitted = _trained(work, fitted, trained, rounded, lessons)
     return assemble(fitted, settings, fitting, profile.builder)
 
 
@@ -65,9 +68,18 @@ def _quick_teacher(work: Workload, profile: Profile, plan: Array) -> Session:
     """The original takes nearly half the time of a step. In int8 it is three times as quick, and often close enough."""
     settings = {index: Setting(7, computes_of(layer)[-1]) for index, layer in enumerate(work.layers)}
     session, some = work.open(profile.builder.build(settings)), work.validation.first(TEACHER_FEEDS).samples
-    pairs = zip(work.validation_answers, work.serving.answers(session, some), strict=False)
     lost = sum(node.options[option].loss for node, option in zip(profile.graph.nodes, plan, strict=True))
-    return session if np.mean([work.metric.loss(*pair) for pair in pairs]) < TEACHER_LOSS * lost else work.session
+    return session if _loss(work, session, some) < TEACHER_LOSS * lost else work.session
+
+
+def _session(work: Workload, network: Network) -> Session:
+    return work.open(network.to_model().SerializeToString())
+
+
+def _loss(work: Workload, session: Session, some: Samples) -> float:
+    """On the first samples of validation."""
+    pairs = zip(work.validation_answers, work.serving.answers(session, some), strict=False)
+    return float(np.mean([work.metric.loss(*pair) for pair in pairs]))
 
 
 def _part_of(lessons: Lessons, share: float) -> Lessons:
@@ -106,7 +118,9 @@ def _vectors(network: Network) -> list[str]:
     ]
 
 
-def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, Setting], lessons: Lessons) -> Fitted:
+def _trained(
+    work: Workload, fitted: Fitted, trained: list[int], rounded: dict[int, Setting], lessons: Lessons
+) -> Fitted:
     """`trained` and `rounded`, which gives the precisions, are by the original's layers."""
     done, variants = fitted.done, dict(fitted.variants)
     constants, parameters, vectors = done.network.constants, {}, dict.fromkeys(_vectors(done.network), True)
@@ -121,13 +135,24 @@ def _trained(fitted: Fitted, trained: list[int], rounded: dict[int, Setting], le
         parameters[name] = Parameter(
             constants[name], np.asarray(VECTOR_STEP * np.sqrt(np.square(constants[name]).mean()))
         )
-    found = distil(done.network, parameters, lessons)
-    constants = constants | {name: x * constants[name] if parameters[name].gain else x for name, x in found.items()}
+    learnt = distil(done.network, parameters, replace(lessons, seconds=(1 - CHOOSING_TIME) * lessons.seconds))
+
+    def partly(share: float) -> dict[str, Array]:
+        return {n: share * x + (1 - share) * (1 if parameters[n].gain else constants[n]) for n, x in learnt.items()}
+
+    def with_values(values: dict[str, Array]) -> Network:
+        changed = {name: x * constants[name] if parameters[name].gain else x for name, x in values.items()}
+        return replace(done.network, constants=constants | changed)
+
+    feeds = max(MIN_FEEDS, CHOOSING_TIME * lessons.seconds / (len(SHARES) * work.feed_seconds))
+    some = work.validation.first(int(min(feeds, MAX_FEEDS))).samples
+    found = partly(min(SHARES, key=lambda share: _loss(work, _session(work, with_values(partly(share))), some)))
+    network = with_values(found)
     for layer, origin in zip(done.layers, done.origins, strict=True):
         if origin in rounded:
-            bias = constants[layer.bias.name] if layer.bias else None
+            bias = network.constants[layer.bias.name] if layer.bias else None
             variants[layer.weight] = _rescaled(variants[layer.weight], rounded[origin], found[layer.weight], bias)
-    return Fitted(replace(done, network=replace(done.network, constants=constants)), variants)
+    return Fitted(replace(done, network=network), variants)
 
 
 def _rescaled(variants: Variants, setting: Setting, gains: Array, bias: Array | None) -> Variants:
