@@ -44,6 +44,7 @@ NODES = [
     "y = Reshape(x, keep_rest)",
     'y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, "", twice)',
     'y = Resize <mode = "linear"> (x, "", twice)',
+    'y = Resize <mode = "linear", coordinate_transformation_mode = "asymmetric"> (x, "", twice)',
     "y = Slice(x, last, far, last, last)",
     "y = Slice(x, keep_rest, back, two_one, two_one)",
     "a, y = Split <axis = 2, num_outputs = 2> (x)",
@@ -100,8 +101,13 @@ def test_varied_texts_keep_their_markers_and_padding():
 
 @pytest.mark.parametrize(
     "pins",
-    [["*=fp32", "*inner*:width=keep25%"], ["*=w6a8", "outer=rank4+w5a8", "head=w4d8"], ["*=w2a8"]],
-    ids=["pruned", "low rank and rounded", "rounded"],
+    [
+        ["*=fp32", "*inner*:width=keep25%"],
+        ["*=w6a8", "outer=rank4+w5a8", "head=w4d8"],
+        ["*=w2a8"],
+        ["*=fp32", "stem=cols2.1+fp32", "inner=rows3.0+fp32", "last=sample2.0+fp32"],
+    ],
+    ids=["pruned", "low rank and rounded", "rounded", "perforated and sampled"],
 )
 def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_path, pins):
     flags = ["--max-size", 1, "--techniques", "precision", *(f"--set={pin}" for pin in pins)]

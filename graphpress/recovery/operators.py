@@ -113,11 +113,23 @@ def _pad(node: NodeProto, x: Tensor, pads: Tensor, value: Tensor | None = None, 
     return F.pad(x, _flat_pads(pairs[2:]), {b"reflect": "reflect", b"edge": "replicate", b"wrap": "circular"}[mode])
 
 
+def _stretched(x: Tensor, to: tuple[int, int]) -> Tensor:
+    """To an axis and its new length, linearly, with the first line fixed."""
+    (axis, length), last = to, x.shape[to[0]] - 1
+    if length == last + 1:
+        return x
+    places = (torch.arange(length) * (last + 1) / length).clamp(max=last)
+    before, after = (x.index_select(axis, lines.long()) for lines in (places.floor(), places.ceil()))
+    return before.lerp(after, places.frac().to(x.dtype).view(-1, *[1] * (x.ndim - 1 - axis)))
+
+
 def _resize(node: NodeProto, x: Tensor, _: Any = None, scales: Any = None, sizes: Tensor | None = None) -> Any:
-    """Exact for the modes that PyTorch exports. The student is checked against ONNX Runtime before it is trained."""
+    """Exact for the modes of PyTorch's exports and of perforation. The student is checked before it is trained."""
     size = (torch.tensor(x.shape) * scales).long() if sizes is None else sizes
     if (mode := attribute(node, "mode", b"nearest")) == b"nearest":
         return F.interpolate(x, size.tolist()[2:])
+    if (mode, attribute(node, "coordinate_transformation_mode")) == (b"linear", b"asymmetric"):
+        return functools.reduce(_stretched, enumerate(size.tolist()), x)
     name = "bicubic" if mode == b"cubic" else ("linear", "bilinear", "trilinear")[x.ndim - 3]
     corners = attribute(node, "coordinate_transformation_mode") == b"align_corners"
     return F.interpolate(x, size.tolist()[2:], mode=name, align_corners=corners)
