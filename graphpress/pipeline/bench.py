@@ -19,6 +19,7 @@ from graphpress.pipeline.profile_precision import Findings
 from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
 from graphpress.pipeline.recovering import recover
 from graphpress.pipeline.request import Request
+from graphpress.pipeline.tempering import tempered
 from graphpress.pipeline.trial import Measurement
 from graphpress.pipeline.workload import Workload
 from graphpress.recovery.distilling import Lessons, Untrainable
@@ -79,7 +80,7 @@ class Bench:
             with self._progress.stage("build", len(builder.layers), "layers", "refit and build") as bar:
                 fitted = refit_layers(self.work, self.profile, plan, settings, self._fitting, bar.update)
                 self._refitted |= {key: fitted} if self._request.finetune_epochs and checkpoint else {}
-                return assemble(fitted, settings, self._fitting, builder)
+                return tempered(self.work, assemble(fitted, settings, self._fitting, builder))
 
         if key not in self._built:
             with on_device(self._request.device):  # a search may ask, which itself stays on the CPU

@@ -6,6 +6,7 @@ while they are floats, which pays where pruning has lost something, and only the
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from graphpress.network.layers import Layer
 from graphpress.network.network import Network, is_op
 from graphpress.pipeline.profile import Profile
 from graphpress.pipeline.rebuild import Fitted, assemble, refit_layers
+from graphpress.pipeline.tempering import tempered, tempered_loss
 from graphpress.pipeline.workload import Workload
 from graphpress.recovery.distilling import Lessons, Parameter, distil
 from graphpress.techniques.restructure import Restructuring
@@ -47,21 +49,24 @@ def recover(
     settings = profile.settings(plan)
     trained = [i for i, x in enumerate(work.layers) if x.refittable and i not in profile.untouched]
     rounded = {index: settings[index].precision for index in trained if settings[index].bits <= 8}
-    if profile.restructures(plan) and (not rounded or profile.structural_share(plan) > STRUCTURAL_SHARE):
+    restructures = profile.restructures(plan)
+    judge = tempered_loss if restructures else _loss
+    if restructures and (not rounded or profile.structural_share(plan) > STRUCTURAL_SHARE):
         floats = settings | {index: Setting(32, approximation=settings[index].approximation) for index in rounded}
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
         # All weights together would overfit a few hundred confident answers. Scales and biases alone do not.
         temperature = lessons.temperature * (1 if isinstance(work.metric, Language) else SOFTENING)
         first = replace(_part_of(lessons, share), temperature=temperature, rough=True)
-        fitted = _trained(work, fitted, trained, {}, replace(first, teacher=_quick_teacher(work, profile, plan)))
+        fitted = _trained(work, fitted, trained, {}, replace(first, teacher=_quick_teacher(work, profile, plan)), judge)
         fitted, lessons = _rounded(work, fitted, rounded, fitting), _part_of(lessons, 1 - share)
-    elif profile.restructures(plan):
+    elif restructures:
         fitted = refitted or refit_layers(work, profile, plan, settings, fitting, lambda: None)
     else:
         fitted = _as_profiled(work, profile, plan)
     if lessons.epochs:
-        fitted = _trained(work, fitted, trained, rounded, lessons)
-    return assemble(fitted, settings, fitting, profile.builder)
+        fitted = _trained(work, fitted, trained, rounded, lessons, judge)
+    model = assemble(fitted, settings, fitting, profile.builder)
+    return tempered(work, model) if restructures else model
 
 
 def _quick_teacher(work: Workload, profile: Profile, plan: Array) -> Session:
@@ -119,7 +124,12 @@ def _vectors(network: Network) -> list[str]:
 
 
 def _trained(
-    work: Workload, fitted: Fitted, trained: list[int], rounded: dict[int, Setting], lessons: Lessons
+    work: Workload,
+    fitted: Fitted,
+    trained: list[int],
+    rounded: dict[int, Setting],
+    lessons: Lessons,
+    judge: Callable[[Workload, Session, Samples], float],
 ) -> Fitted:
     """`trained` and `rounded`, which gives the precisions, are by the original's layers."""
     done, variants = fitted.done, dict(fitted.variants)
@@ -146,7 +156,7 @@ def _trained(
 
     feeds = max(MIN_FEEDS, CHOOSING_TIME * lessons.seconds / (len(SHARES) * work.feed_seconds))
     some = work.validation.first(int(min(feeds, MAX_FEEDS))).samples
-    found = partly(min(SHARES, key=lambda share: _loss(work, _session(work, with_values(partly(share))), some)))
+    found = partly(min(SHARES, key=lambda share: judge(work, _session(work, with_values(partly(share))), some)))
     network = with_values(found)
     for layer, origin in zip(done.layers, done.origins, strict=True):
         if origin in rounded:

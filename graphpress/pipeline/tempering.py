@@ -1,0 +1,103 @@
+"""One factor on a classifier's logits, fitted to the original's answers on validation.
+
+A refitted or fine-tuned model follows the original more closely on the samples that it was fitted to than on others,
+so on those it is too sure of itself. Temperature scaling (Guo et al., 2017) mends that, and changes no top-1 answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper, numpy_helper
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from graphpress.data.samples import Samples
+from graphpress.measure.runtime import Session
+from graphpress.metrics.classes import Classes
+from graphpress.metrics.language import Language
+from graphpress.metrics.metric import Answers
+from graphpress.network.network import Names, is_op, walk
+from graphpress.pipeline.workload import Workload
+
+MIN_SAMPLES, MAX_FEEDS = 64, 1024
+MAX_SCORES = 2**21  # that the factor is fitted to
+FACTORS = (0.4, 2.5)
+MIN_GAIN = 0.02  # the share of the loss that a factor must save
+NORMALISERS = ("Softmax", "Sigmoid")  # they make the probabilities that a metric knows of
+
+
+@dataclass(frozen=True)
+class Tempering:
+    factor: float = 1.0
+    share_left: float = 1.0  # of the loss
+
+
+def tempered(work: Workload, model: bytes) -> bytes:
+    if not _can_temper(work):
+        return model
+    answers = work.serving.answers(work.open(model), work.validation.first(MAX_FEEDS).samples)
+    if (factor := _fit(work, answers).factor) == 1:
+        return model
+    graph = (changed := onnx.load_from_string(model)).graph
+    taken = {name for node in walk(graph.node) for name in (*node.input, *node.output)}
+    names = Names(taken | {value.name for value in (*graph.input, *graph.initializer)})
+    position = _maker(graph.node, graph.output[work.metric.outputs[0]].name)
+    node, constant, logits = graph.node[position], names.fresh(), names.fresh()
+    if is_op(node, "LogSoftmax", *NORMALISERS):
+        graph.node.insert(position, helper.make_node("Mul", [node.input[0], constant], [logits]))
+        node.input[0] = logits
+    else:
+        graph.node.insert(position + 1, helper.make_node("Mul", [logits, constant], [node.output[0]]))
+        node.output[0] = logits
+    graph.initializer.append(numpy_helper.from_array(np.array(factor, np.float32), constant))
+    return changed.SerializeToString()
+
+
+def tempered_loss(work: Workload, session: Session, some: Samples) -> float:
+    """On the first samples of validation, as it would be with the best factor."""
+    answers = work.serving.answers(session, some)
+    loss = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
+    return loss * (_fit(work, answers).share_left if _can_temper(work) else 1)
+
+
+def _maker(nodes: Sequence[NodeProto], name: str) -> int:
+    """The position of the node that computes the tensor, or -1 for an input or a constant."""
+    position = next((position for position, node in enumerate(nodes) if name in node.output), -1)
+    copies = position >= 0 and is_op(nodes[position], "Identity")
+    return _maker(nodes, nodes[position].input[0]) if copies else position
+
+
+def _can_temper(work: Workload) -> bool:
+    """Only a model's one output, of float32 scores that come straight from a layer or through one normalisation."""
+    metric, network = work.metric, work.network
+    if not isinstance(metric, Classes) or isinstance(metric, Language) or len(work.validation_answers) < MIN_SAMPLES:
+        return False
+    if len(network.outputs) > 1 or np.asarray(work.validation_answers[0][0]).dtype != np.float32:
+        return False
+    position = _maker(network.nodes, network.outputs[0])
+    node = network.nodes[position]
+    if position < 0 or metric.probabilities[0] != is_op(node, *NORMALISERS):
+        return False
+    return is_op(node, "LogSoftmax", *NORMALISERS) or any(position in layer.all_positions for layer in work.layers)
+
+
+def _fit(work: Workload, answers: Answers) -> Tempering:
+    metric, pairs, scores = work.metric, [], 0
+    for original, answer in zip(work.validation_answers, answers, strict=False):
+        if scores < MAX_SCORES:
+            pairs.append((metric.view(original)[0], metric.view(answer)[0]))
+            scores += pairs[-1][0].size
+    if len(pairs) < MIN_SAMPLES or any(p.shape != q.shape or not np.isfinite([p, q]).all() for p, q in pairs):
+        return Tempering()
+    wanted, found = (np.concatenate(side) for side in zip(*pairs, strict=True))
+    weights = np.exp(wanted) / np.concatenate([np.full((len(p), 1), len(p)) for p, _ in pairs])
+
+    def loss(factor: float) -> float:
+        return float((weights * (wanted - log_softmax(factor * found, axis=1))).sum())
+
+    best = round(float(minimize_scalar(loss, bounds=FACTORS, method="bounded", options={"xatol": 5e-3}).x), 2)
+    return Tempering(best, loss(best) / loss(1)) if 0 < loss(best) < (1 - MIN_GAIN) * loss(1) else Tempering()
