@@ -54,7 +54,7 @@ def tempered(work: Workload, model: bytes) -> bytes:
         graph.node.insert(position + 1, helper.make_node("Mul", [logits, constant], [node.output[0]]))
         node.output[0] = logits
     graph.initializer.append(numpy_helper.from_array(np.array(factor, np.float32), constant))
-    return changed.SerializeToString()
+    return bytes(changed.SerializeToString())
 
 
 def tempered_loss(work: Workload, session: Session, some: Samples) -> float:
