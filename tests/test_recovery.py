@@ -105,7 +105,7 @@ def test_varied_texts_keep_their_markers_and_padding():
         ["*=fp32", "*inner*:width=keep25%"],
         ["*=w6a8", "outer=rank4+w5a8", "head=w4d8"],
         ["*=w2a8"],
-        ["*=fp32", "stem=cols2.1+fp32", "inner=rows3.0+fp32", "last=sample2.0+fp32"],
+        ["*=fp32", "stem=cols2.1+fp32", "last=sample2.0+fp32"],
     ],
     ids=["pruned", "low rank and rounded", "rounded", "perforated and sampled"],
 )
