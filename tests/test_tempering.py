@@ -56,3 +56,9 @@ def test_other_outputs_keep_their_scale(ending, metric, tmp_path, monkeypatch):
     net = classifier(ending)
     wrong = too_sure(net, 2)
     assert tempering.tempered(workload_of(net, tmp_path, monkeypatch, "--metric", metric), wrong) == wrong
+
+
+def test_a_model_is_never_made_surer(tmp_path, monkeypatch):
+    net = classifier(ENDINGS["logits"])
+    unsure = too_sure(net, 0.7)
+    assert tempering.tempered(workload_of(net, tmp_path, monkeypatch, "--metric", "classes"), unsure) == unsure

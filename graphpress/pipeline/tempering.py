@@ -22,11 +22,12 @@ from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Answers
 from graphpress.network.network import Names, is_op, walk
 from graphpress.pipeline.workload import Workload
+from graphpress.util.arrays import Array
 
 MIN_SAMPLES, MAX_FEEDS = 64, 1024
 MAX_SCORES = 2**21  # that the factor is fitted to
-FACTORS = (0.4, 2.5)
-MIN_GAIN = 0.02  # the share of the loss that a factor must save
+FACTORS, STEP = (0.4, 1.5), 0.02
+MAX_FACTOR = 0.93  # a larger one is not worth its node, and a model is never made surer
 NORMALISERS = ("Softmax", "Sigmoid")  # they make the probabilities that a metric knows of
 
 
@@ -94,10 +95,22 @@ def _fit(work: Workload, answers: Answers) -> Tempering:
     if len(pairs) < MIN_SAMPLES or any(p.shape != q.shape or not np.isfinite([p, q]).all() for p, q in pairs):
         return Tempering()
     wanted, found = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    weights = np.exp(wanted) / np.concatenate([np.full((len(p), 1), len(p)) for p, _ in pairs])
+    rows = np.array([len(p) for p, _ in pairs])
 
-    def loss(factor: float) -> float:
-        return float((weights * (wanted - log_softmax(factor * found, axis=1))).sum())
+    def losses(factor: float) -> Array:
+        by_row = (np.exp(wanted) * (wanted - log_softmax(factor * found, axis=1))).sum(1)
+        return np.asarray(np.add.reduceat(by_row, rows.cumsum() - rows) / rows)
 
-    best = round(float(minimize_scalar(loss, bounds=FACTORS, method="bounded", options={"xatol": 5e-3}).x), 2)
-    return Tempering(best, loss(best) / loss(1)) if 0 < loss(best) < (1 - MIN_GAIN) * loss(1) else Tempering()
+    fit = minimize_scalar(
+        lambda factor: losses(factor).mean(), bounds=FACTORS, method="bounded", options={"xatol": 5e-3}
+    )
+    factor = round(float(fit.x), 2)
+    least = losses(factor)
+    # Too much certainty costs far more than too little, and samples that the original was trained on hardly show it.
+    # So the softest factor is taken that is within one standard error of the best.
+    while factor - STEP >= FACTORS[0]:
+        if (excess := losses(factor - STEP) - least).mean() >= excess.std() / len(excess) ** 0.5:
+            break
+        factor -= STEP
+    plain = losses(1).mean()
+    return Tempering(factor, losses(factor).mean() / plain) if factor < MAX_FACTOR and plain > 0 else Tempering()
