@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from .task import Feeds, Task, one_by_one
@@ -28,6 +29,16 @@ def answers(model: bytes, samples: Sequence[Feeds]) -> np.ndarray:
     session = open_session(model)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return np.concatenate(list(pool.map(lambda sample: session.run(None, sample)[0], samples)))
+
+
+def saturates() -> bool:
+    """Whether this processor adds pairs of uint8 x int8 products in 16 bits, as x86 without VNNI does."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (uint8[4, 64] x, int8[64, 16] w) => (int32[4, 16] y)'
+        "{ y = MatMulInteger(x, w) }"
+    )
+    feeds = {"x": np.full((4, 64), 255, np.uint8), "w": np.full((64, 16), 127, np.int8)}
+    return bool((open_session(model.SerializeToString()).run(None, feeds)[0] != 64 * 255 * 127).any())
 
 
 def mean_kl(original: np.ndarray, other: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""NNCF's post-training quantisation of ONNX models, with its defaults."""
+"""NNCF's post-training quantisation of ONNX models, with its defaults but for the remedy against saturation."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 import onnx
 
-from .judging import answers
+from .judging import answers, saturates
 from .task import Feeds, Task, is_transformer, one_by_one
 
 MAX_DROP = 0.01  # of top-1 accuracy on validation
@@ -30,10 +30,12 @@ def nncf_without_telemetry() -> ModuleType:
     return nncf
 
 
-def arguments(nncf: ModuleType, task: Task) -> dict[str, object]:
+def arguments(nncf: ModuleType, task: Task, parameters: str) -> dict[str, object]:
     model, samples = onnx.load(task.model), task.calibration()
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE if saturates() else None)
     return {
         "model": model,
+        parameters: advanced,
         "calibration_dataset": nncf.Dataset(samples),
         "subset_size": len(samples),
         "model_type": nncf.ModelType.TRANSFORMER if is_transformer(model) else None,
@@ -42,7 +44,7 @@ def arguments(nncf: ModuleType, task: Task) -> dict[str, object]:
 
 def plain(task: Task, out: Path) -> None:
     nncf = nncf_without_telemetry()
-    onnx.save(nncf.quantize(**arguments(nncf, task)), out)
+    onnx.save(nncf.quantize(**arguments(nncf, task, "advanced_parameters")), out)
 
 
 def accuracy(model: onnx.ModelProto, labelled: Iterable[tuple[Feeds, int]]) -> tuple[float, list[float]]:
@@ -56,7 +58,7 @@ def with_accuracy_control(task: Task, out: Path) -> None:
     nncf = nncf_without_telemetry()
     labelled = list(zip(one_by_one(task.inputs("val")), task.labels("val"), strict=True))
     model = nncf.quantize_with_accuracy_control(
-        **arguments(nncf, task),
+        **arguments(nncf, task, "advanced_quantization_parameters"),
         validation_dataset=nncf.Dataset(labelled, lambda pair: pair[0]),
         validation_fn=accuracy,
         max_drop=MAX_DROP,

@@ -9,6 +9,7 @@ import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
 from onnxruntime.quantization.shape_inference import quant_pre_process
 
+from .judging import saturates
 from .task import Feeds, Task, is_transformer
 
 
@@ -47,13 +48,14 @@ def static(task: Task, out: Path, weights: QuantType = QuantType.QInt8) -> None:
             per_channel=True,
             activation_type=QuantType.QUInt8,
             weight_type=weights,
+            reduce_range=weights == QuantType.QInt8 and saturates(),
             **scope,
         )
 
 
 def dynamic(task: Task, out: Path) -> None:
     with preprocessed(task) as model:
-        quantize_dynamic(model, out, per_channel=True, weight_type=QuantType.QInt8)
+        quantize_dynamic(model, out, per_channel=True, reduce_range=saturates(), weight_type=QuantType.QInt8)
 
 
 def four_bits(task: Task, out: Path) -> None:

@@ -20,14 +20,15 @@ class Prober:
     """Losses are taken on softened scores, which are steadier. `scale` brings them to the size of the real loss."""
 
     def __init__(self, work: Workload, samples: Samples, macs: float, progress: Progress) -> None:
-        self._work, self._samples, self._macs, self._progress = work, samples, macs, progress
+        self._work, self._samples, self.feed_macs, self._progress = work, samples, macs, progress
         self.temperature = work.metric.steady_temperature(work.validation_answers[: samples.feeds_for(MAX_SAMPLES)])
         self.scale = 1.0
         self._originals: list[Answer] = []
 
     def feeds_for(self, probes: int, time_share: float) -> int:
         wanted = min(
-            len(self._samples), max(self._samples.feeds_for(MIN_SAMPLES), int(PROBE_MACS / (probes * self._macs + 1)))
+            len(self._samples),
+            max(self._samples.feeds_for(MIN_SAMPLES), int(PROBE_MACS / (probes * self.feed_macs + 1))),
         )
         return self._progress.clock.affordable(
             time_share, 0.7 * probes * self._work.calibration_feed_seconds, wanted, 2

@@ -20,6 +20,7 @@ from graphpress.pipeline.profile import Meaning, Profile, Ranking, option_for, s
 from graphpress.pipeline.profile_approximations import layer_macs, matrix_of, shifted_bias
 from graphpress.pipeline.profile_precision import Findings
 from graphpress.pipeline.workload import Workload
+from graphpress.recovery.relevance import relevances
 from graphpress.techniques.approximation import Size
 from graphpress.techniques.elimination import Reader, eliminate
 from graphpress.techniques.pruning import counts_of, pruned
@@ -32,6 +33,8 @@ from graphpress.util.progress import Progress, counted
 
 PROBED_SHARES = (0.6, 0.25)
 TIMED_SHARES = ((0.6, 0.6), (0.25, 0.25), (1.0, 0.35), (0.35, 1.0))  # kept of every other width
+MIN_GRADIENT_SAMPLES, MAX_GRADIENT_SAMPLES, GRADIENT_MACS = 32, 512, 1e12
+GRADIENT_TIME, GRADIENT_PASSES = 0.04, 4  # the share of the time left, and a sample's cost in passes of the original
 
 
 def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Offers, progress: Progress) -> Profile:
@@ -47,8 +50,10 @@ def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Off
     if not menus:
         return profile
 
+    relevant = _relevances(work, findings, {index for width in menus for index in width.inputs}, progress)
+
     def rank(width: Width) -> tuple[Array, Array]:
-        readers = [_reader(work, findings, width, index) for index in width.inputs]
+        readers = [_reader(work, findings, width, index, relevant.get(index)) for index in width.inputs]
         forced = _by_magnitude(work, width) if offers.ranking == "l1" else None
         return eliminate(readers, len(width.units) - menus[width][-1], forced)
 
@@ -110,11 +115,23 @@ def _columns(work: Workload, width: Width, index: int) -> torch.Tensor:
     return torch.as_tensor(columns[np.argsort(units[columns], kind="stable")])
 
 
-def _reader(work: Workload, findings: Findings, width: Width, index: int) -> Reader:
+def _relevances(work: Workload, findings: Findings, indices: set[int], progress: Progress) -> dict[int, torch.Tensor]:
+    samples, macs = findings.fitting, findings.prober.feed_macs
+    wanted = min(len(samples), samples.feeds_for(MAX_GRADIENT_SAMPLES), int(GRADIENT_MACS / (macs + 1)) + 1)
+    count = progress.clock.affordable(GRADIENT_TIME, GRADIENT_PASSES * work.calibration_feed_seconds, wanted, 1)
+    if count < samples.feeds_for(MIN_GRADIENT_SAMPLES):
+        return {}
+    bundles, layers = work.bundler.side_by_side(samples.split(count)[0]), {i: work.layers[i] for i in sorted(indices)}
+    with progress.stage("ranking", len(bundles), "batches", "gradients") as bar:
+        return relevances(work.network, layers, bundles, work.metric, findings.prober.temperature, bar.update)
+
+
+def _reader(work: Workload, findings: Findings, width: Width, index: int, relevance: torch.Tensor | None) -> Reader:
     moments, columns = findings.moments[index], _columns(work, width, index)
     covariance = moments.matrix(centred=work.layers[index].bias is not None)
     inverse = torch.cholesky_inverse(damped_factor(covariance, usual_ridge(covariance.shape[1], moments.rows)))
     weight = matrix_of(work, index).index_select(2, columns) * (findings.sensitivities[index].per_error + 1e-30) ** 0.5
+    weight = weight if relevance is None else relevance @ weight
     return Reader(weight, inverse.index_select(1, columns).index_select(2, columns), len(columns) // len(width.units))
 
 

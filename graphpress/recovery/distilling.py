@@ -17,12 +17,12 @@ from graphpress.data.samples import Samples
 from graphpress.errors import InputError, first_line
 from graphpress.measure.runtime import Session, as_bad_input, open_session
 from graphpress.measure.serving import Serving
-from graphpress.metrics.classes import Binary, Classes
 from graphpress.metrics.metric import Metric
 from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
 from graphpress.recovery.batches import varied_groups
-from graphpress.recovery.student import Student, has_bfloat16
+from graphpress.recovery.losses import distance
+from graphpress.recovery.student import TORCH_ERRORS, Student, has_bfloat16
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.device import CPU, current_device
 from graphpress.util.parallel import cores, parallel_map
@@ -144,7 +144,7 @@ def _check(student: Student, feed: Feed, values: dict[str, Tensor], wanted: list
     try:
         with torch.no_grad():
             found = student(feed, values)
-    except (RuntimeError, ValueError, KeyError, IndexError, TypeError) as error:
+    except TORCH_ERRORS as error:
         raise Untrainable(f"torch cannot run one of its nodes ({first_line(error)})") from error
     for x, y in zip(found, wanted, strict=True):
         if x.shape != y.shape or np.abs(x.numpy(force=True) - y).mean() > 0.02 * np.abs(y).mean():
@@ -156,23 +156,9 @@ def _gradients(student: Student, leaves: dict[str, Tensor], lessons: Lessons, pa
     for number, (y, x) in enumerate(zip(part.answers, student(part.feed, leaves), strict=True)):
         if x.requires_grad and x.shape == y.shape:
             rows = torch.tensor(real) if real is not None and x.ndim > 2 and x.shape[:2] == real.shape else ...
-            losses.append(_loss(torch.tensor(y)[rows].float(), x[rows].float(), number, lessons))
+            pair = torch.tensor(y)[rows].float(), x[rows].float()
+            losses.append(distance(*pair, lessons.metric, number, lessons.temperature))
     if not losses:
         raise Untrainable("no gradient reaches its outputs")
     total = part.feeds * torch.stack(losses).sum()
     return list(torch.autograd.grad(total, list(leaves.values()), materialize_grads=True))
-
-
-def _loss(wanted: Tensor, found: Tensor, number: int, lessons: Lessons) -> Tensor:
-    if not isinstance(metric := lessons.metric, Classes):
-        scale = wanted.square().mean((0, 1) if wanted.ndim == 3 else None)  # boxes must not drown out scores
-        return ((found - wanted).square() / (scale + 1e-3 * scale.mean() + 1e-20)).mean()
-
-    def log_shares(x: Tensor) -> Tensor:
-        if isinstance(metric, Binary):
-            x = torch.stack([1 - x if metric.probabilities[number] else torch.zeros_like(x), x], -1)
-        logits = x.clamp_min(1e-12).log() if metric.probabilities[number] else x
-        return (logits / lessons.temperature).log_softmax(-1)
-
-    p, q = log_shares(wanted), log_shares(found)
-    return (p.exp() * (p - q)).sum(-1).mean()

@@ -16,6 +16,8 @@ from graphpress.recovery.operators import operator_for
 from graphpress.util.arrays import Feed
 from graphpress.util.device import CPU, current_device
 
+TORCH_ERRORS = (RuntimeError, ValueError, KeyError, IndexError, TypeError)  # for a node that torch cannot run
+
 
 def has_bfloat16() -> bool:
     """Whether this CPU multiplies it natively, which is two to three times as fast."""

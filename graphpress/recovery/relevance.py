@@ -1,0 +1,80 @@
+"""The directions of a layer's output that the model's answers depend on.
+
+To second order, an error e in the output costs e' G e, where G is the mean of g g' over the gradients g of random
+projections of the answers: the output factor of K-FAC (Martens and Grosse, 2015).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphpress.metrics.metric import Metric
+from graphpress.network.layers import Layer
+from graphpress.network.network import Network
+from graphpress.network.patches import real_tokens
+from graphpress.recovery.losses import weighted
+from graphpress.recovery.student import TORCH_ERRORS, Student
+from graphpress.util.arrays import Feed
+from graphpress.util.parallel import parallel_map
+
+MAX_CHANNELS = 4096
+FLOOR = 0.005  # the weight of a direction that no gradient has taken, where the mean is 1
+MAX_THREADS = 2  # each holds a pass's activations, and hands over a gradient per layer
+
+
+def relevances(
+    network: Network,
+    layers: Mapping[int, Layer],
+    feeds: Iterable[Feed],
+    metric: Metric,
+    temperature: float,
+    tick: Callable[[], object],
+) -> dict[int, Tensor]:
+    """Per layer, a factor R with R' R = G, scaled to a mean eigenvalue of 1. Layers without a gradient are left out."""
+    sizes = {index: network.constants[x.weight].shape[x.axis] for index, x in layers.items() if x.groups == 1}
+    layers = {index: layers[index] for index, size in sizes.items() if size <= MAX_CHANNELS}
+    names = [network.outputs[index] for index in metric.outputs]
+    student = Student(network, names + [network.nodes[x.positions[0]].output[0] for x in layers.values()])
+    weights = {x.weight: torch.tensor(network.constants[x.weight], requires_grad=True) for x in layers.values()}
+
+    def gradients(item: tuple[int, Feed]) -> dict[int, Tensor]:
+        rng, real, tensors = np.random.default_rng(item[0]), real_tokens(item[1]), student(item[1], weights)
+        projections = []
+        for number, x in enumerate(tensors[: len(names)]):
+            x = x[torch.tensor(real)] if real is not None and x.ndim > 2 and x.shape[:2] == real.shape else x
+            x = weighted(x.float(), metric, number, temperature)
+            projections.append((x * torch.tensor(2 * rng.integers(2, size=x.shape, dtype=np.int8) - 1)).sum())
+        found = torch.autograd.grad(torch.stack(projections).sum(), tensors[len(names) :], materialize_grads=True)
+        return {index: _rows(layers[index], x) for index, x in zip(layers, found, strict=True)}
+
+    sums, counts = {index: torch.zeros(sizes[index], sizes[index]) for index in layers}, dict.fromkeys(layers, 0)
+    try:
+        for found in parallel_map(gradients, enumerate(feeds if layers else ()), MAX_THREADS):
+            for index, rows in found.items():
+                sums[index].addmm_(rows.T, rows)
+                counts[index] += len(rows)
+            tick()
+    except TORCH_ERRORS:
+        return {}
+    if student.barriers:  # a gradient that has lost some of its paths would point the wrong way
+        return {}
+    return {index: _factor(total, counts[index]) for index, total in sums.items() if total.trace() > 0}
+
+
+def _rows(layer: Layer, gradient: Tensor) -> Tensor:
+    """(places, channels). Every sample counts alike, or a few doubtful ones would decide."""
+    gradient = torch.atleast_2d(gradient.movedim(1, -1) if layer.kind == "conv" else gradient)
+    by_sample = gradient.nan_to_num(0, 0, 0).flatten(1).double()
+    rows = (by_sample / by_sample.norm(dim=1, keepdim=True).clamp_min(1e-300)).float().view(-1, gradient.shape[-1])
+    return rows[rows.any(1)]
+
+
+def _factor(total: Tensor, rows: int) -> Tensor:
+    floor = FLOOR + 0.1 * len(total) / rows  # few rows miss directions
+    matrix = (total.double() * len(total) / total.trace() + floor * torch.eye(len(total))) / (1 + floor)
+    factor: Tensor = torch.linalg.cholesky(matrix, upper=True).float()
+    return factor
