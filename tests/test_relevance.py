@@ -14,7 +14,9 @@ def loud_but_unheard(text, ending):
     rng = np.random.default_rng(0)
     w0, w1, w2 = (rng.standard_normal(shape, np.float32) / 4 for shape in ((48, 32), (32, 32), (32, 4)))
     w1[:16, 16:], w1[16:, :16], w2[16:] = 0, 0, 0
+    w1[:16, :16] = np.eye(16) + 0.1 * w1[:16, :16]
     w1[16:] *= 2
+    w2[:16] = np.tile(np.eye(4) - 0.25, (4, 1))
     if text == CONV:
         w0, w1 = w0.T[..., None, None], w1.T[..., None, None]
     return tiny(text.format(ending), samples=600, w0=w0, w1=w1, w2=w2)
