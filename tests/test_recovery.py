@@ -8,8 +8,11 @@ from problems import residual_cnn, text_classifier, tiny
 
 from graphpress.data.samples import Samples
 from graphpress.measure.runtime import open_session
+from graphpress.metrics.boxes import Layout
+from graphpress.metrics.detection import Detection
 from graphpress.network.simplify import simplify
 from graphpress.recovery.batches import varied_groups
+from graphpress.recovery.losses import distance
 from graphpress.recovery.operators import OPERATORS
 from graphpress.recovery.student import Student
 
@@ -138,6 +141,23 @@ def test_the_front_gives_the_figures_of_its_own_files(cnn_files, tmp_path):
         tuned = (tmp_path / item["file"]).read_bytes() == (tmp_path / "model.onnx").read_bytes()
         assert tuned == (item["measured"]["loss"] == result["finetuning"]["loss_after"])
         assert tuned == bool(json.loads((tmp_path / item["file"]).with_suffix(".json").read_text())["finetune_epochs"])
+
+
+def test_a_model_with_nothing_to_train_is_still_written(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(shape).astype(np.float16) for shape in ((128, 64), (64, 64)))
+    net = tiny("g (float16[n, 64] x) => (float16[n, 64] y) { y = MatMul(x, w) }", data={"x": x}, w=w)
+    code, result = compress(net.save(tmp_path), tmp_path / "run", "--max-size", 0.7, "--finetune-epochs", 1)
+    assert code == 0
+    assert "no float32 layer" in " ".join(result["warnings"])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_boxes_in_pixels_do_not_drown_out_scores(transposed):
+    wanted = torch.cat([torch.full((1, 50, 4), 30.0), torch.full((1, 50, 2), 0.9)], 2)
+    wrong = wanted * torch.tensor([1, 1, 1, 1, 0, 0])
+    pair = (x.mT if transposed else x for x in (wanted, wrong))
+    assert distance(*pair, Detection((0,), Layout(0, 0, transposed=transposed)), 0, 1) > 0.15
 
 
 def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):

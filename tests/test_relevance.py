@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from commands import compress
+from commands import compress, run
 from problems import tiny
 
 DENSE = "g (float[b, 48] x) => (float[b, 4] y) {{ [first] a = MatMul(x, w0) h = Relu(a) c = MatMul(h, w1) {} }}"
@@ -45,3 +45,13 @@ def test_pruning_keeps_the_units_that_the_answers_depend_on(text, metric, ending
 def test_pruning_goes_on_where_no_gradient_passes(tmp_path):
     net = loud_but_unheard(DENSE, "z = MatMul(c, w2) y = Asinh(z)")
     assert np.isfinite(net.error(halved(net, tmp_path, "regression")))
+
+
+def test_a_replay_ranks_by_the_same_metric(tmp_path):
+    net = loud_but_unheard(DENSE, "y = MatMul(c, w2)")
+    model, files = halved(net, tmp_path, "regression"), net.save(tmp_path)
+    _, result = run(
+        "train", tmp_path / "again", "--input", files[0], "--data", files[1], "--plan", tmp_path / "run/plan.json"
+    )
+    assert result["loss_name"] == "relative squared error"
+    assert (tmp_path / "again/model.onnx").read_bytes() == model

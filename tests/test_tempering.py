@@ -45,7 +45,8 @@ def test_a_model_that_is_too_sure_gets_the_originals_scores_back(ending, tmp_pat
     wrong = too_sure(net, 2)
     onnx.checker.check_model(mended := tempering.tempered(work, wrong))
     np.testing.assert_allclose(net.outputs(mended), net.outputs(), atol=1e-4)
-    assert tempering.tempered_loss(work, work.open(wrong), work.validation.samples) < 1e-6
+    assert tempering.tempered_loss(work, work.serving.answers(work.open(wrong), work.validation.samples)) < 1e-6
+    assert (tempering.factor_of(mended), tempering.factor_of(wrong)) == (0.5, None)
     assert tempering.tempered(work, work.original) == work.original
 
 

@@ -22,7 +22,8 @@ from graphpress.pipeline.request import Request
 from graphpress.pipeline.tempering import tempered
 from graphpress.pipeline.trial import Measurement
 from graphpress.pipeline.workload import Workload
-from graphpress.recovery.distilling import Lessons, Untrainable
+from graphpress.recovery.distilling import Lessons
+from graphpress.recovery.student import Untrainable
 from graphpress.store.memo import Memo
 from graphpress.util.arrays import Array
 from graphpress.util.device import on_device

@@ -27,6 +27,7 @@ from graphpress.pipeline.profiling import make_profile
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.rounds import Rounds
 from graphpress.pipeline.searches import Searches
+from graphpress.pipeline.tempering import factor_of
 from graphpress.pipeline.testing import Tester
 from graphpress.pipeline.trial import NO_UNIFORM_PLAN, FrontModel, Measurement, Outcome, Trial, overshoot
 from graphpress.pipeline.within_budgets import play_within_budgets, rank
@@ -144,6 +145,7 @@ def _search_and_write(request: Request, rounds: Rounds, folder: RunFolder, progr
     plan = plan_document(as_built(best), best, request.budgets, request.max_drop)
     outcome = replace(outcome, plan=plan, needs=needs_of(model), file_bytes=work.size_of(model))
     outcome = replace(outcome, finetuning=finetuning if (best.plan == ranking[0].plan).all() else None)
+    outcome = replace(outcome, logit_factor=factor_of(model) if bench.profile.restructures(best.plan) else None)
     if outcome.miss:
         kept = overshoot(best.costs, budgets) <= NEAR_MISS and _write_model(work, folder, "closest.onnx", model)
         untried = request.techniques is None and bench.profile.graph.provenance["techniques"] == ["precision"]

@@ -11,7 +11,7 @@ from graphpress.deploy.options import ENCODINGS, MAX_BATCH, PHASES, TARGETS, Dep
 from graphpress.errors import InputError
 from graphpress.graph.budgets import Budget, budget_text, parse_budget
 from graphpress.graph.graph import COSTS, WIDTH
-from graphpress.pipeline.request import RANKINGS, Pin, Request
+from graphpress.pipeline.request import METRICS, RANKINGS, Pin, Request
 from graphpress.pipeline.trial import Trial
 from graphpress.util.json_file import check_version, expect, fields_of, number, read_as, read_json, whole_number
 
@@ -21,6 +21,7 @@ FIELDS = (
     "seed",
     "threads",
     "ranking",
+    "metric",
     "keep",
     "budgets",
     "max_drop",
@@ -40,6 +41,7 @@ def plan_document(request: Request, trial: Trial, budgets: dict[str, Budget], ma
         "seed": request.search.seed,
         "threads": request.threads,
         "ranking": request.ranking,
+        "metric": request.metric if request.metric in METRICS else None,
         "keep": [pin.pattern for pin in request.pins if pin.setting is None],
         "budgets": {cost: budget_text(cost, budget) for cost, budget in budgets.items()},
         "max_drop": max_drop,
@@ -61,6 +63,8 @@ def replaying(request: Request) -> Request:
         check_version(plan, FORMAT_VERSION)
         if (ranking := expect(plan.get("ranking", RANKINGS[0]), str, "'ranking'").strip().lower()) not in RANKINGS:
             raise InputError(f"'ranking' must be one of {', '.join(RANKINGS)}")
+        if (metric := expect(plan.get("metric", ""), str, "'metric'").strip().lower()) and metric not in METRICS:
+            raise InputError(f"'metric' must be one of {', '.join(METRICS)}")
         max_drop = number(plan["max_drop"], "'max_drop'") if "max_drop" in plan else None
         seed = whole_number(plan.get("seed", 0), "'seed'", MAX_SEED)
         threads = whole_number(plan.get("threads", 1), "'threads'", MAX_THREADS)
@@ -73,6 +77,7 @@ def replaying(request: Request) -> Request:
             request,
             techniques=frozenset({"precision"}),
             ranking=ranking,
+            metric=request.metric or metric or None,
             finetune_epochs=request.finetune_epochs or (0 if "--finetune-epochs" in stated else epochs),
             deployment=replace(deployment, size_as=request.deployment.size_as) if "--size-as" in stated else deployment,
             pins=(*_pins(plan), *request.pins),

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphpress.data.samples import Samples
 from graphpress.graph.graph import Costs, Edge, Graph, Node, Option
 from graphpress.measure import latency
@@ -119,7 +117,7 @@ def _anchor(work: Workload, builder: Builder, found: list[Sensitivity], macs: fl
     wanted = min(len(samples), max(samples.feeds_for(MIN_ANCHOR_SAMPLES), int(ANCHOR_MACS / (macs + 1))))
     split = work.validation.first(progress.clock.affordable(0.02, work.feed_seconds, wanted, samples.feeds_for(16)))
     answers = split.answers(work.open(builder.build(settings)), progress, "sensitivity", "scale of the losses")
-    real = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
+    real = work.validation_loss(answers)
     predicted = sum(sum(found[index].losses(builder.variants[index], s)) for index, s in settings.items())
     return real / predicted if real and predicted else 1.0
 

@@ -50,7 +50,7 @@ def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Off
     if not menus:
         return profile
 
-    relevant = _relevances(work, findings, {index for width in menus for index in width.inputs}, progress)
+    relevant = _relevances(work, findings, progress)
 
     def rank(width: Width) -> tuple[Array, Array]:
         readers = [_reader(work, findings, width, index, relevant.get(index)) for index in width.inputs]
@@ -115,15 +115,20 @@ def _columns(work: Workload, width: Width, index: int) -> torch.Tensor:
     return torch.as_tensor(columns[np.argsort(units[columns], kind="stable")])
 
 
-def _relevances(work: Workload, findings: Findings, indices: set[int], progress: Progress) -> dict[int, torch.Tensor]:
+def _relevances(work: Workload, findings: Findings, progress: Progress) -> dict[int, torch.Tensor]:
+    """Of all widths' readers, so that a replay, which cuts fewer widths, finds the same."""
+    indices = {index for width in work.coupling.widths if not width.frozen for index in width.inputs}
     samples, macs = findings.fitting, findings.prober.feed_macs
-    wanted = min(len(samples), samples.feeds_for(MAX_GRADIENT_SAMPLES), int(GRADIENT_MACS / (macs + 1)) + 1)
+    least, most = map(samples.feeds_for, (MIN_GRADIENT_SAMPLES, MAX_GRADIENT_SAMPLES))
+    wanted = min(len(samples), most, max(least, int(GRADIENT_MACS / (macs + 1))))
     count = progress.clock.affordable(GRADIENT_TIME, GRADIENT_PASSES * work.calibration_feed_seconds, wanted, 1)
-    if count < samples.feeds_for(MIN_GRADIENT_SAMPLES):
+    if count < least:
         return {}
     bundles, layers = work.bundler.side_by_side(samples.split(count)[0]), {i: work.layers[i] for i in sorted(indices)}
     with progress.stage("ranking", len(bundles), "batches", "gradients") as bar:
-        return relevances(work.network, layers, bundles, work.metric, findings.prober.temperature, bar.update)
+        return relevances(
+            work.session, work.network, layers, bundles, work.metric, findings.prober.temperature, bar.update
+        )
 
 
 def _reader(work: Workload, findings: Findings, width: Width, index: int, relevance: torch.Tensor | None) -> Reader:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from graphpress.data.samples import Samples
 from graphpress.measure.runtime import Session
 from graphpress.measure.statistics import gather_statistics
 from graphpress.metrics.language import Language
+from graphpress.metrics.metric import Answers
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network, is_op
 from graphpress.pipeline.profile import Profile
@@ -32,7 +34,7 @@ from graphpress.util.parallel import parallel_map
 WEIGHT_STEP, VECTOR_STEP, GAIN_STEP = 3e-3, 1e-3, 6e-3
 FLOAT_SHARE = 0.8  # of the epochs and the time, where both kinds of training are done
 STRUCTURAL_SHARE = 0.3  # of the loss; below it, training in float wins back less than rounding afresh then loses
-SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits, which recovered most on validation
+SOFTENING = 4.0  # beyond the probes' temperature; close to matching the logits
 ROUNDING_SAMPLES = 512
 # On few samples, much of what training changes is noise, whose loss falls with the square of the share that is kept.
 SHARES = (1.0, 0.6, 0.3, 0.0)
@@ -50,7 +52,7 @@ def recover(
     trained = [i for i, x in enumerate(work.layers) if x.refittable and i not in profile.untouched]
     rounded = {index: settings[index].precision for index in trained if settings[index].bits <= 8}
     restructures = profile.restructures(plan)
-    judge = tempered_loss if restructures else _loss
+    judge = partial(tempered_loss, work) if restructures else work.validation_loss
     if restructures and (not rounded or profile.structural_share(plan) > STRUCTURAL_SHARE):
         floats = settings | {index: Setting(32, approximation=settings[index].approximation) for index in rounded}
         fitted, share = refit_layers(work, profile, plan, floats, fitting, lambda: None), FLOAT_SHARE if rounded else 1
@@ -74,17 +76,11 @@ def _quick_teacher(work: Workload, profile: Profile, plan: Array) -> Session:
     settings = {index: Setting(7, computes_of(layer)[-1]) for index, layer in enumerate(work.layers)}
     session, some = work.open(profile.builder.build(settings)), work.validation.first(TEACHER_FEEDS).samples
     lost = sum(node.options[option].loss for node, option in zip(profile.graph.nodes, plan, strict=True))
-    return session if _loss(work, session, some) < TEACHER_LOSS * lost else work.session
+    return session if work.validation_loss(work.serving.answers(session, some)) < TEACHER_LOSS * lost else work.session
 
 
-def _session(work: Workload, network: Network) -> Session:
-    return work.open(network.to_model().SerializeToString())
-
-
-def _loss(work: Workload, session: Session, some: Samples) -> float:
-    """On the first samples of validation."""
-    pairs = zip(work.validation_answers, work.serving.answers(session, some), strict=False)
-    return float(np.mean([work.metric.loss(*pair) for pair in pairs]))
+def _answers(work: Workload, network: Network, some: Samples) -> Answers:
+    return work.serving.answers(work.open(network.to_model().SerializeToString()), some)
 
 
 def _part_of(lessons: Lessons, share: float) -> Lessons:
@@ -129,7 +125,7 @@ def _trained(
     trained: list[int],
     rounded: dict[int, Setting],
     lessons: Lessons,
-    judge: Callable[[Workload, Session, Samples], float],
+    judge: Callable[[Answers], float],
 ) -> Fitted:
     """`trained` and `rounded`, which gives the precisions, are by the original's layers."""
     done, variants = fitted.done, dict(fitted.variants)
@@ -156,7 +152,7 @@ def _trained(
 
     feeds = max(MIN_FEEDS, CHOOSING_TIME * lessons.seconds / (len(SHARES) * work.feed_seconds))
     some = work.validation.first(int(min(feeds, MAX_FEEDS))).samples
-    found = partly(min(SHARES, key=lambda share: judge(work, _session(work, with_values(partly(share))), some)))
+    found = partly(min(SHARES, key=lambda share: judge(_answers(work, with_values(partly(share)), some))))
     network = with_values(found)
     for layer, origin in zip(done.layers, done.origins, strict=True):
         if origin in rounded:

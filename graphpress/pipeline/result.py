@@ -48,6 +48,7 @@ def result_document(request: Request, outcome: Outcome, folder: Path, progress: 
         "needs": outcome.needs,
         "phases": outcome.phases,
         "finetuning": outcome.finetuning,
+        "logit_factor": outcome.logit_factor,
         "file_bytes": outcome.file_bytes,
         "budgets": outcome.budgets,
         "max_drop": outcome.max_drop,

@@ -15,8 +15,6 @@ from onnx import NodeProto, helper, numpy_helper
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from graphpress.data.samples import Samples
-from graphpress.measure.runtime import Session
 from graphpress.metrics.classes import Classes
 from graphpress.metrics.language import Language
 from graphpress.metrics.metric import Answers
@@ -26,6 +24,7 @@ from graphpress.util.arrays import Array
 
 MIN_SAMPLES, MAX_FEEDS = 64, 1024
 MAX_SCORES = 2**21  # that the factor is fitted to
+NAME = "logit_factor_"  # starts the name of its constant
 FACTORS, STEP = (0.4, 1.5), 0.02
 MAX_FACTOR = 0.93  # a larger one is not worth its node, and a model is never made surer
 NORMALISERS = ("Softmax", "Sigmoid")  # they make the probabilities that a metric knows of
@@ -45,9 +44,9 @@ def tempered(work: Workload, model: bytes) -> bytes:
         return model
     graph = (changed := onnx.load_from_string(model)).graph
     taken = {name for node in walk(graph.node) for name in (*node.input, *node.output)}
-    names = Names(taken | {value.name for value in (*graph.input, *graph.initializer)})
+    names = Names(taken | {value.name.removeprefix(NAME) for value in (*graph.input, *graph.initializer)})
     position = _maker(graph.node, graph.output[work.metric.outputs[0]].name)
-    node, constant, logits = graph.node[position], names.fresh(), names.fresh()
+    node, constant, logits = graph.node[position], NAME + names.fresh(), names.fresh()
     if is_op(node, "LogSoftmax", *NORMALISERS):
         graph.node.insert(position, helper.make_node("Mul", [node.input[0], constant], [logits]))
         node.input[0] = logits
@@ -58,11 +57,14 @@ def tempered(work: Workload, model: bytes) -> bytes:
     return bytes(changed.SerializeToString())
 
 
-def tempered_loss(work: Workload, session: Session, some: Samples) -> float:
-    """On the first samples of validation, as it would be with the best factor."""
-    answers = work.serving.answers(session, some)
-    loss = float(np.mean([work.metric.loss(*pair) for pair in zip(work.validation_answers, answers, strict=False)]))
-    return loss * (_fit(work, answers).share_left if _can_temper(work) else 1)
+def factor_of(model: bytes) -> float | None:
+    last = onnx.load_from_string(model).graph.initializer[-1:]
+    return next((round(float(numpy_helper.to_array(x)), 4) for x in last if x.name.startswith(NAME)), None)
+
+
+def tempered_loss(work: Workload, answers: Answers) -> float:
+    """Of the answers to the first samples of validation, as it would be with their factor."""
+    return work.validation_loss(answers) * (_fit(work, answers).share_left if _can_temper(work) else 1)
 
 
 def _maker(nodes: Sequence[NodeProto], name: str) -> int:
@@ -75,7 +77,11 @@ def _maker(nodes: Sequence[NodeProto], name: str) -> int:
 def _can_temper(work: Workload) -> bool:
     """Only a model's one output, of float32 scores that come straight from a layer or through one normalisation."""
     metric, network = work.metric, work.network
-    if not isinstance(metric, Classes) or isinstance(metric, Language) or len(work.validation_answers) < MIN_SAMPLES:
+    if (
+        not isinstance(metric, Classes)
+        or isinstance(metric, Language)
+        or len(work.validation.samples.rows) < MIN_SAMPLES
+    ):
         return False
     if len(network.outputs) > 1 or np.asarray(work.validation_answers[0][0]).dtype != np.float32:
         return False
@@ -87,13 +93,13 @@ def _can_temper(work: Workload) -> bool:
 
 
 def _fit(work: Workload, answers: Answers) -> Tempering:
-    metric, pairs, scores = work.metric, [], 0
-    for original, answer in zip(work.validation_answers, answers, strict=False):
-        if scores < MAX_SCORES:
-            pairs.append((metric.view(original)[0], metric.view(answer)[0]))
-            scores += pairs[-1][0].size
-    if len(pairs) < MIN_SAMPLES or any(p.shape != q.shape or not np.isfinite([p, q]).all() for p, q in pairs):
-        return Tempering()
+    pairs, rng = [], np.random.default_rng(0)
+    for pair in zip(work.validation_answers, answers, strict=False):
+        p, q = (work.metric.view(answer)[0] for answer in pair)
+        if p.shape != q.shape or not np.isfinite([p, q]).all():
+            return Tempering()
+        some = rng.permutation(len(p))[: max(MAX_SCORES // (len(answers) * p.shape[1]), 1)]
+        pairs.append((p[some], q[some]))
     wanted, found = (np.concatenate(side) for side in zip(*pairs, strict=True))
     rows = np.array([len(p) for p, _ in pairs])
 

@@ -103,5 +103,6 @@ class Outcome:
     needs: dict[str, Any] | None = None  # of a runtime
     device: dict[str, Any] | None = None  # for which latency is predicted
     timed_shapes: dict[str, tuple[int, ...]] | None = None
+    logit_factor: float | None = None
     finetuning: dict[str, Any] | None = None
     phases: dict[str, dict[str, float]] = field(default_factory=dict)  # of a language model, ms before and after

@@ -117,6 +117,10 @@ class Workload:
             parts = self.executor.map(partial(answerer, model, runtime, split.serving), groups_of(split.samples, size))
             return list(counted(itertools.chain.from_iterable(parts), bar))
 
+    def validation_loss(self, answers: list[Answer]) -> float:
+        """Of the answers to its first samples."""
+        return float(np.mean([self.metric.loss(*pair) for pair in zip(self.validation_answers, answers, strict=False)]))
+
     def size_of(self, model: bytes, encoding: str = "file") -> int:
         """As it would be written."""
         return Portable.of(model, MODEL).size_bytes if self.spill else encoded_bytes(model, encoding)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from graphpress.data.samples import Samples
-from graphpress.errors import InputError, first_line
+from graphpress.errors import InputError
 from graphpress.measure.runtime import Session, as_bad_input, open_session
 from graphpress.measure.serving import Serving
 from graphpress.metrics.metric import Metric
@@ -22,7 +22,7 @@ from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
 from graphpress.recovery.batches import varied_groups
 from graphpress.recovery.losses import distance
-from graphpress.recovery.student import TORCH_ERRORS, Student, has_bfloat16
+from graphpress.recovery.student import Student, Untrainable, has_bfloat16
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.device import CPU, current_device
 from graphpress.util.parallel import cores, parallel_map
@@ -31,10 +31,6 @@ BATCH, MIN_PART = 16, 4  # samples per step, and per core
 PART_VALUES = 2**20  # of the inputs of one core's part, which bounds the activations that are kept for its gradient
 WARM_UP = 0.05
 FULL_STEPS = 1300  # a shorter run takes smaller steps, or it would not have settled again by its end
-
-
-class Untrainable(Exception):
-    """Its text completes "The model could not be fine-tuned, as ..."."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +67,8 @@ class Part:
 
 def distil(network: Network, parameters: Mapping[str, Parameter], lessons: Lessons) -> dict[str, Array]:
     """The constants' new values or, for a gain, the factors."""
+    if not parameters:
+        raise Untrainable("it has no float32 layer that may be changed")
     start_s, names = time.monotonic(), [network.outputs[index] for index in lessons.metric.outputs]
     student, rng = Student(network, names), np.random.default_rng(lessons.seed)
     starts, steps = ({n: torch.tensor(getattr(p, key)) for n, p in parameters.items()} for key in ("start", "step"))
@@ -130,25 +128,14 @@ def _part_size(network: Network, student: Student, values: dict[str, Tensor], le
         feed, size = joined, max(1, min(shared, PART_VALUES * len(feeds) // sum(x.size for x in joined.values())))
     wanted = open_session(network.to_model().SerializeToString()).run(None, feed)
     wanted = [wanted[index] for index in lessons.metric.outputs]
-    _check(student, feed, values, wanted)
+    student.check(feed, values, wanted)
     if lessons.rough and has_bfloat16():
         student.coarse = True
         try:
-            _check(student, feed, values, wanted)
+            student.check(feed, values, wanted)
         except Untrainable:
             student.coarse = False
     return size
-
-
-def _check(student: Student, feed: Feed, values: dict[str, Tensor], wanted: list[Array]) -> None:
-    try:
-        with torch.no_grad():
-            found = student(feed, values)
-    except TORCH_ERRORS as error:
-        raise Untrainable(f"torch cannot run one of its nodes ({first_line(error)})") from error
-    for x, y in zip(found, wanted, strict=True):
-        if x.shape != y.shape or np.abs(x.numpy(force=True) - y).mean() > 0.02 * np.abs(y).mean():
-            raise Untrainable("torch and ONNX Runtime do not agree on its answers")
 
 
 def _gradients(student: Student, leaves: dict[str, Tensor], lessons: Lessons, part: Part) -> list[Tensor]:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from graphpress.metrics.classes import Binary, Classes
+from graphpress.metrics.detection import Detection
 from graphpress.metrics.metric import Metric
 
 
 def distance(wanted: Tensor, found: Tensor, metric: Metric, number: int, temperature: float) -> Tensor:
     """Of the metric's output with this number."""
     if not isinstance(metric, Classes):
-        return ((found - wanted).square() / _mean_squares(wanted)).mean()
+        return ((found - wanted).square() / _mean_squares(wanted, metric)).mean()
     p, q = (_log_shares(x, metric, number, temperature) for x in (wanted, found))
     return (p.exp() * (p - q)).sum(-1).mean()
 
@@ -20,13 +21,15 @@ def distance(wanted: Tensor, found: Tensor, metric: Metric, number: int, tempera
 def weighted(answer: Tensor, metric: Metric, number: int, temperature: float) -> Tensor:
     """The answer in units in which a small change's distance is proportional to its squared length."""
     if not isinstance(metric, Classes):
-        return answer / _mean_squares(answer.detach()).sqrt()
+        return answer / _mean_squares(answer.detach(), metric).sqrt()
     shares = _log_shares(answer, metric, number, temperature)
     return shares * (shares.detach() / 2).exp()
 
 
-def _mean_squares(x: Tensor) -> Tensor:
-    scale = x.square().mean((0, 1) if x.ndim == 3 else None)  # boxes must not drown out scores
+def _mean_squares(x: Tensor, metric: Metric) -> Tensor:
+    """By channel, as boxes must not drown out scores."""
+    places = (0, 2) if isinstance(metric, Detection) and metric.layout.transposed else (0, 1)
+    scale = x.square().mean(places if x.ndim == 3 else None, keepdim=True)
     return scale + 1e-3 * scale.mean() + 1e-20
 
 

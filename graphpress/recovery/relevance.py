@@ -6,18 +6,20 @@ projections of the answers: the output factor of K-FAC (Martens and Grosse, 2015
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from graphpress.data.bundles import Bundles
+from graphpress.measure.runtime import Session
 from graphpress.metrics.metric import Metric
 from graphpress.network.layers import Layer
 from graphpress.network.network import Network
 from graphpress.network.patches import real_tokens
 from graphpress.recovery.losses import weighted
-from graphpress.recovery.student import TORCH_ERRORS, Student
+from graphpress.recovery.student import TORCH_ERRORS, Student, Untrainable
 from graphpress.util.arrays import Feed
 from graphpress.util.parallel import parallel_map
 
@@ -27,9 +29,10 @@ MAX_THREADS = 2  # each holds a pass's activations, and hands over a gradient pe
 
 
 def relevances(
+    original: Session,
     network: Network,
     layers: Mapping[int, Layer],
-    feeds: Iterable[Feed],
+    feeds: Bundles,
     metric: Metric,
     temperature: float,
     tick: Callable[[], object],
@@ -53,12 +56,13 @@ def relevances(
 
     sums, counts = {index: torch.zeros(sizes[index], sizes[index]) for index in layers}, dict.fromkeys(layers, 0)
     try:
+        student.check(feeds[0], weights, original.run(names, feeds[0]))
         for found in parallel_map(gradients, enumerate(feeds if layers else ()), MAX_THREADS):
             for index, rows in found.items():
                 sums[index].addmm_(rows.T, rows)
                 counts[index] += len(rows)
             tick()
-    except TORCH_ERRORS:
+    except (Untrainable, *TORCH_ERRORS):
         return {}
     if student.barriers:  # a gradient that has lost some of its paths would point the wrong way
         return {}

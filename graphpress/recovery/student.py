@@ -10,13 +10,18 @@ import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from graphpress.errors import first_line
 from graphpress.measure.stages import Stage
 from graphpress.network.network import Network, attribute, is_op, reads, sort_and_prune
 from graphpress.recovery.operators import operator_for
-from graphpress.util.arrays import Feed
+from graphpress.util.arrays import Array, Feed
 from graphpress.util.device import CPU, current_device
 
 TORCH_ERRORS = (RuntimeError, ValueError, KeyError, IndexError, TypeError)  # for a node that torch cannot run
+
+
+class Untrainable(Exception):
+    """Its text completes "The model could not be fine-tuned, as ..."."""
 
 
 def has_bfloat16() -> bool:
@@ -42,6 +47,17 @@ class Student:
     def __call__(self, feed: Feed, parameters: Mapping[str, Tensor]) -> list[Tensor]:
         with torch.autocast("cpu", torch.bfloat16, self.coarse):
             return list(map(_widened, self._run(feed, parameters)))
+
+    def check(self, feed: Feed, parameters: Mapping[str, Tensor], wanted: list[Array]) -> None:
+        """`wanted` are ONNX Runtime's values of the first outputs."""
+        try:
+            with torch.no_grad():
+                found = self(feed, parameters)
+        except TORCH_ERRORS as error:
+            raise Untrainable(f"torch cannot run one of its nodes ({first_line(error)})") from error
+        for x, y in zip(found, wanted, strict=False):
+            if x.shape != y.shape or np.abs(x.numpy(force=True) - y).mean() > 0.02 * np.abs(y).mean():
+                raise Untrainable("torch and ONNX Runtime do not agree on its answers")
 
     def _run(self, feed: Feed, parameters: Mapping[str, Tensor]) -> list[Tensor]:
         values: dict[str, Any] = {**feed, **parameters}

@@ -52,6 +52,8 @@ def verdict_details(result: Result) -> str:
     if (tuning := result["finetuning"]) and tuning["kept"]:
         losses = f"{tuning['loss_before']:.3g} to {tuning['loss_after']:.3g}"
         origin += f" Fine-tuning for {tuning['epochs']:.3g} epochs took the loss on validation from {losses}."
+    if factor := result["logit_factor"]:
+        origin += f" Its logits are scaled by {factor:g}, as it would otherwise be too sure of itself."
     if quality := result["test"] or result["validation"]:
         chose = ", which also chose the plan" * (result["method"] != "replay")
         split = "test" if result["test"] else f"validation{chose}; --test gives an independent figure"
