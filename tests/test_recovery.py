@@ -157,7 +157,7 @@ def test_boxes_in_pixels_do_not_drown_out_scores(transposed):
     wanted = torch.cat([torch.full((1, 50, 4), 30.0), torch.full((1, 50, 2), 0.9)], 2)
     wrong = wanted * torch.tensor([1, 1, 1, 1, 0, 0])
     pair = (x.mT if transposed else x for x in (wanted, wrong))
-    assert distance(*pair, Detection((0,), Layout(0, 0, transposed=transposed)), 0, 1) > 0.15
+    assert distance(*pair, Detection((0,), (), Layout(0, 0, transposed=transposed)), 0, 1) > 0.15
 
 
 def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):

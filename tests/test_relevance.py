@@ -22,8 +22,8 @@ def loud_but_unheard(text, ending):
     return tiny(text.format(ending), samples=600, w0=w0, w1=w1, w2=w2)
 
 
-def halved(net, folder, metric):
-    pins = ["--set", "*=fp32", "--set", "first:width=keep50%", "--techniques", "precision", "--metric", metric]
+def halved(net, folder, metric, pin="first:width=keep50%"):
+    pins = ["--set", "*=fp32", "--set", pin, "--techniques", "precision", "--metric", metric]
     assert compress(net.save(folder), folder / "run", "--max-size", 1, *pins)[0] == 0
     return (folder / "run" / "model.onnx").read_bytes()
 
@@ -40,6 +40,12 @@ def halved(net, folder, metric):
 def test_pruning_keeps_the_units_that_the_answers_depend_on(text, metric, ending, tmp_path):
     net = loud_but_unheard(text, ending)
     assert net.error(halved(net, tmp_path, metric)) < 0.1
+
+
+@pytest.mark.parametrize("text", [DENSE, CONV], ids=["dense", "conv"])
+def test_low_rank_keeps_the_components_that_the_answers_depend_on(text, tmp_path):
+    net = loud_but_unheard(text, "y = MatMul(c, w2)")
+    assert net.error(halved(net, tmp_path, "regression", "w1=rank4+fp32")) < 0.1
 
 
 def test_pruning_goes_on_where_no_gradient_passes(tmp_path):

@@ -66,7 +66,11 @@ class OutputSum:
         if not isinstance(choice, Setting):
             ranking = profile.rankings[node - len(work.layers)]
             return [width_probe(work, self._findings, ranking, choice)] if len(ranking.removed(choice)) else []
-        probes = [approximation_probe(work, self._findings, node, choice.approximation)] if choice.approximation else []
+        probes = (
+            [approximation_probe(work, profile, self._findings, node, choice.approximation)]
+            if choice.approximation
+            else []
+        )
         return probes + [setting_probe(profile.builder, node, choice.precision)] * (choice.bits <= 8)
 
     def prepare(self, menus: Sequence[Sequence[int]]) -> None:

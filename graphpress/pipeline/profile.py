@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from torch import Tensor
+
 from graphpress.graph.graph import Costs, Graph, Node, Option
 from graphpress.network.widths import Width
 from graphpress.techniques.build import Builder
@@ -38,6 +40,7 @@ class Profile:
     graph: Graph  # the layers in their order, then one node per ranking
     meanings: list[list[Meaning]]  # by node and option
     rankings: list[Ranking] = field(default_factory=list)
+    relevances: dict[int, Tensor] = field(default_factory=dict)  # by layer, where gradients gave one
     untouched: set[int] = field(default_factory=set)  # layers that no build may refit
     uncompressed: dict[str, Costs] = field(default_factory=dict)  # by node id; pins may have removed that option
 

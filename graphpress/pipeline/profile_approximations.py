@@ -47,7 +47,7 @@ def add_approximations(
     menus = {i: list(dict.fromkeys(s.approximation for s in some if s.approximation)) for i, some in costs.items()}
 
     def errors_of(index: int) -> dict[Approximation, float]:
-        return _errors(work, findings, index, menus[index], outputs.get(index))
+        return _errors(work, profile, findings, index, menus[index], outputs.get(index))
 
     with progress.stage("approximations", len(menus), "layers") as bar:
         errors = dict(zip(menus, counted(parallel_map(errors_of, menus, 4), bar), strict=True))
@@ -57,7 +57,7 @@ def add_approximations(
         for technique in dict.fromkeys(item.technique for item in menu):
             some = sorted((item for item in menu if item.technique == technique), key=errors[index].__getitem__)
             probed[index, technique] = some[len(some) // 2]
-    probes = [approximation_probe(work, findings, index, item) for (index, _), item in probed.items()]
+    probes = [approximation_probe(work, profile, findings, index, item) for (index, _), item in probed.items()]
     losses = findings.prober.losses(probes, findings.prober.feeds_for(len(probes), 0.1), "approximations' losses")
 
     more: dict[int, list[tuple[Option, Meaning]]] = defaultdict(list)
@@ -182,12 +182,15 @@ def _pays(profile: Profile, offers: Offers, index: int, setting: Setting, ms: fl
 
 
 def _errors(
-    work: Workload, findings: Findings, index: int, items: list[Approximation], outputs: Array | None
+    work: Workload, profile: Profile, findings: Findings, index: int, items: list[Approximation], outputs: Array | None
 ) -> dict[Approximation, float]:
     """Squared, of the layer's output."""
     site, moments = site_of(work.network, work.layers[index], work.facts), findings.moments[index]
     weight, covariance = matrix_of(work, index), moments.matrix(site.has_bias)
-    by_rank = errors_by_rank(weight, covariance) if any(isinstance(item, LowRank) for item in items) else torch.empty(0)
+    site = replace(site, relevance=profile.relevances.get(index))
+    by_rank = (
+        errors_by_rank(site, weight, covariance) if any(isinstance(item, LowRank) for item in items) else torch.empty(0)
+    )
 
     def error(item: Approximation) -> float:
         if isinstance(item, Perforation):
@@ -206,11 +209,11 @@ def shifted_bias(work: Workload, findings: Findings, index: int, lost: Tensor) -
     return work.network.constants[bias.name] + (lost @ mean[..., None]).flatten().numpy(force=True) if bias else None
 
 
-def approximation_probe(work: Workload, findings: Findings, index: int, item: Approximation) -> Probe:
+def approximation_probe(work: Workload, profile: Profile, findings: Findings, index: int, item: Approximation) -> Probe:
     def piece(span: range) -> Network:
         layer, moments, weight = work.layers[index], findings.moments[index], matrix_of(work, index)
         editing = Restructuring(work.network, work.layers, work.facts)
-        site = editing.site(index)
+        site = replace(editing.site(index), relevance=profile.relevances.get(index))
         parts, whole = item.sketch(site, weight, moments.matrix(site.has_bias), moments.rows)
         weights = [
             layer.from_matrix(part.numpy(force=True), shape)

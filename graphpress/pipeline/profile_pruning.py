@@ -20,11 +20,10 @@ from graphpress.pipeline.profile import Meaning, Profile, Ranking, option_for, s
 from graphpress.pipeline.profile_approximations import layer_macs, matrix_of, shifted_bias
 from graphpress.pipeline.profile_precision import Findings
 from graphpress.pipeline.workload import Workload
-from graphpress.recovery.relevance import relevances
 from graphpress.techniques.approximation import Size
 from graphpress.techniques.elimination import Reader, eliminate
 from graphpress.techniques.pruning import counts_of, pruned
-from graphpress.techniques.regression import damped_factor, rebuilt, usual_ridge
+from graphpress.techniques.regression import damped_factor, rebuilt, root_of, usual_ridge
 from graphpress.techniques.restructure import Restructuring, site_of
 from graphpress.techniques.settings import Setting
 from graphpress.util.arrays import Array
@@ -33,8 +32,6 @@ from graphpress.util.progress import Progress, counted
 
 PROBED_SHARES = (0.6, 0.25)
 TIMED_SHARES = ((0.6, 0.6), (0.25, 0.25), (1.0, 0.35), (0.35, 1.0))  # kept of every other width
-MIN_GRADIENT_SAMPLES, MAX_GRADIENT_SAMPLES, GRADIENT_MACS = 32, 512, 1e12
-GRADIENT_TIME, GRADIENT_PASSES = 0.04, 4  # the share of the time left, and a sample's cost in passes of the original
 
 
 def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Offers, progress: Progress) -> Profile:
@@ -50,10 +47,8 @@ def add_widths(work: Workload, profile: Profile, findings: Findings, offers: Off
     if not menus:
         return profile
 
-    relevant = _relevances(work, findings, progress)
-
     def rank(width: Width) -> tuple[Array, Array]:
-        readers = [_reader(work, findings, width, index, relevant.get(index)) for index in width.inputs]
+        readers = [_reader(work, findings, width, index, profile.relevances.get(index)) for index in width.inputs]
         forced = _by_magnitude(work, width) if offers.ranking == "l1" else None
         return eliminate(readers, len(width.units) - menus[width][-1], forced)
 
@@ -115,28 +110,12 @@ def _columns(work: Workload, width: Width, index: int) -> torch.Tensor:
     return torch.as_tensor(columns[np.argsort(units[columns], kind="stable")])
 
 
-def _relevances(work: Workload, findings: Findings, progress: Progress) -> dict[int, torch.Tensor]:
-    """Of all widths' readers, so that a replay, which cuts fewer widths, finds the same."""
-    indices = {index for width in work.coupling.widths if not width.frozen for index in width.inputs}
-    samples, macs = findings.fitting, findings.prober.feed_macs
-    least, most = map(samples.feeds_for, (MIN_GRADIENT_SAMPLES, MAX_GRADIENT_SAMPLES))
-    wanted = min(len(samples), most, max(least, int(GRADIENT_MACS / (macs + 1))))
-    count = progress.clock.affordable(GRADIENT_TIME, GRADIENT_PASSES * work.calibration_feed_seconds, wanted, 1)
-    if count < least:
-        return {}
-    bundles, layers = work.bundler.side_by_side(samples.split(count)[0]), {i: work.layers[i] for i in sorted(indices)}
-    with progress.stage("ranking", len(bundles), "batches", "gradients") as bar:
-        return relevances(
-            work.session, work.network, layers, bundles, work.metric, findings.prober.temperature, bar.update
-        )
-
-
 def _reader(work: Workload, findings: Findings, width: Width, index: int, relevance: torch.Tensor | None) -> Reader:
     moments, columns = findings.moments[index], _columns(work, width, index)
     covariance = moments.matrix(centred=work.layers[index].bias is not None)
     inverse = torch.cholesky_inverse(damped_factor(covariance, usual_ridge(covariance.shape[1], moments.rows)))
     weight = matrix_of(work, index).index_select(2, columns) * (findings.sensitivities[index].per_error + 1e-30) ** 0.5
-    weight = weight if relevance is None else relevance @ weight
+    weight = weight if relevance is None else root_of(relevance) @ weight
     return Reader(weight, inverse.index_select(1, columns).index_select(2, columns), len(columns) // len(width.units))
 
 

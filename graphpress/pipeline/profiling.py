@@ -18,6 +18,7 @@ from graphpress.pipeline.profile import Meaning, Profile, Ranking
 from graphpress.pipeline.profile_approximations import add_approximations
 from graphpress.pipeline.profile_precision import Findings, profile_precision
 from graphpress.pipeline.profile_pruning import add_widths
+from graphpress.pipeline.profile_relevance import find_relevances
 from graphpress.pipeline.repricing import resized, retimed, with_memory
 from graphpress.pipeline.request import TECHNIQUES, Request
 from graphpress.pipeline.within_budgets import LATENCY_AIM
@@ -65,8 +66,11 @@ def make_profile(
             return more.graph, more.meanings, more.rankings
 
         settings = replace(offers, techniques=frozenset()), sorted(offers.techniques)
-        return Profile(profile.builder, *cache.step(name, parts, *settings))
+        return Profile(profile.builder, *cache.step(name, parts, *settings), profile.relevances)
 
+    if offers.wants("low-rank") or offers.wants("pruning"):
+        found = cache.step("relevances", lambda: find_relevances(work, findings, progress))
+        profile = replace(profile, relevances=found)
     if any(map(offers.wants, ("low-rank", "perforation", "sampling"))):
         profile = extended("approximations", add_approximations)
     if offers.wants("pruning"):

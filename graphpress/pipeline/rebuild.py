@@ -52,7 +52,7 @@ def refit_layers(
     variants: dict[str, Variants] = {}
     for index, layer in enumerate(work.layers):
         if layer.refittable and index not in profile.untouched:
-            variants |= fitting.fit(index, settings[index])
+            variants |= fitting.fit(index, settings[index], profile.relevances.get(index))
         else:
             variants[layer.weight] = profile.builder.variants[index]
             if settings[index].bits <= 8:
@@ -112,11 +112,16 @@ class _Fitting:
         known = other in self._original.states[0] and other in self._compressed.states[0]
         return other if known and shapes[other] == shapes[output] else None
 
+    def _channels(self, index: int) -> Array:
+        """Which of the layer's outputs stay."""
+        work, layer = self._work, self._work.layers[index]
+        return channel_masks(work.coupling, index, layer, work.facts.shapes[layer.weight], self._kept)[1]
+
     def _samples(self, index: int) -> tuple[Tensor, Tensor]:
         """Inputs (rows, groups, inputs) and wanted outputs (rows, groups, channels)."""
         work, layer, site = self._work, self.editing.layers[index], self.editing.site(index)
         original, residual = work.layers[index], self._residual(work.layers[index])
-        _, channels = channel_masks(work.coupling, index, original, work.facts.shapes[original.weight], self._kept)
+        channels = self._channels(index)
         later_bias = (
             original.bias and len(original.all_positions) > 1 and work.network.constants[original.bias.name][channels]
         )
@@ -140,7 +145,7 @@ class _Fitting:
             y += later_bias
         return torch.as_tensor(x), torch.as_tensor(y).nan_to_num_(0, 0, 0).view(len(y), layer.groups, -1)
 
-    def fit(self, index: int, setting: Setting) -> dict[str, Variants]:
+    def fit(self, index: int, setting: Setting, relevance: Tensor | None) -> dict[str, Variants]:
         """Refit, round and install one layer. Returns the variants of its parts, by weight name."""
         self._advance(index)
         layer, site, item = self.editing.layers[index], self.editing.site(index), setting.approximation
@@ -157,6 +162,8 @@ class _Fitting:
         prior = torch.as_tensor(np.array(layer.matrix(self.editing.weight(index)), order="C"))
         inputs = Regression(x)
         if item:
+            kept = torch.as_tensor(self._channels(index))
+            site = site if relevance is None else replace(site, relevance=relevance[kept][:, kept])
             item.fit(site, inputs, y, prior, keep)
         else:
             keep(inputs, *inputs.solve(y, prior, site.has_bias))

@@ -37,7 +37,7 @@ def relevances(
     temperature: float,
     tick: Callable[[], object],
 ) -> dict[int, Tensor]:
-    """Per layer, a factor R with R' R = G, scaled to a mean eigenvalue of 1. Layers without a gradient are left out."""
+    """G per layer, scaled to a mean eigenvalue of 1. Layers without a gradient are left out."""
     sizes = {index: network.constants[x.weight].shape[x.axis] for index, x in layers.items() if x.groups == 1}
     layers = {index: layers[index] for index, size in sizes.items() if size <= MAX_CHANNELS}
     names = [network.outputs[index] for index in metric.outputs]
@@ -66,7 +66,7 @@ def relevances(
         return {}
     if student.barriers:  # a gradient that has lost some of its paths would point the wrong way
         return {}
-    return {index: _factor(total, counts[index]) for index, total in sums.items() if total.trace() > 0}
+    return {index: _normalised(total, counts[index]) for index, total in sums.items() if total.trace() > 0}
 
 
 def _rows(layer: Layer, gradient: Tensor) -> Tensor:
@@ -77,8 +77,6 @@ def _rows(layer: Layer, gradient: Tensor) -> Tensor:
     return rows[rows.any(1)]
 
 
-def _factor(total: Tensor, rows: int) -> Tensor:
+def _normalised(total: Tensor, rows: int) -> Tensor:
     floor = FLOOR + 0.1 * len(total) / rows  # few rows miss directions
-    matrix = (total.double() * len(total) / total.trace() + floor * torch.eye(len(total))) / (1 + floor)
-    factor: Tensor = torch.linalg.cholesky(matrix, upper=True).float()
-    return factor
+    return (total * (len(total) / total.trace()) + floor * torch.eye(len(total))) / (1 + floor)

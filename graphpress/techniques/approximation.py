@@ -29,6 +29,7 @@ class Site:
     kernel: Shape | None  # None for a dense layer
     sizes: tuple[Shape, Shape] | None  # a convolution's input and output sizes, where they are fixed
     has_bias: bool
+    relevance: Tensor | None = None  # (channels, channels); an error e in the output costs e' relevance e
 
     @property
     def taps(self) -> int:

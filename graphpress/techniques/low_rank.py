@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphpress.network.network import copy_node
 from graphpress.techniques.approximation import Keep, Shape, Site, Size
-from graphpress.techniques.regression import Regression
+from graphpress.techniques.regression import Regression, root_of
 from graphpress.techniques.writer import Writer
 
 SHARES = (0.7, 0.45, 0.25)  # of the layer's weights and MACs; above these, the second node eats the saving
@@ -60,8 +60,11 @@ class LowRank:
         writer.add(helper.make_node(node.op_type, [narrow.output[0], weights[1], *node.input[2:]], node.output))
 
     def sketch(self, site: Site, weight: Tensor, covariance: Tensor, rows: int) -> tuple[list[Tensor], Tensor]:
-        basis = principal_basis(weight, covariance, self._rank(site))
-        narrow = basis.mT @ weight
+        root = None if site.relevance is None else root_of(site.relevance)
+        weighted = weight if root is None else root @ weight
+        basis = principal_basis(weighted, covariance, self._rank(site))
+        narrow = basis.mT @ weighted
+        basis = basis if root is None else torch.linalg.solve_triangular(root, basis, upper=True)
         return [narrow, basis], basis @ narrow
 
     def fit(self, site: Site, inputs: Regression, y: Tensor, weight: Tensor, keep: Keep) -> None:
@@ -78,8 +81,9 @@ def _spectrum(weight: Tensor, covariance: Tensor) -> tuple[Tensor | None, Tensor
     return frame, narrow @ covariance @ narrow.mT
 
 
-def errors_by_rank(weight: Tensor, covariance: Tensor) -> Tensor:
+def errors_by_rank(site: Site, weight: Tensor, covariance: Tensor) -> Tensor:
     """Entry r is the squared output error at rank r."""
+    weight = weight if site.relevance is None else root_of(site.relevance) @ weight
     variances: Tensor = torch.linalg.eigvalsh(_spectrum(weight, covariance)[1])[0]
     return variances.clamp_min(0).cumsum(0).flip(0)
 

@@ -27,6 +27,12 @@ def damped_factor(covariance: Tensor, ridge: float) -> Tensor:
     return torch.diag_embed(lift.sqrt())
 
 
+def root_of(relevance: Tensor) -> Tensor:
+    """An upper triangle R with R' R = relevance. In its coordinates, errors count alike in all directions."""
+    root: Tensor = torch.linalg.cholesky(relevance.double(), upper=True).float()
+    return root
+
+
 def usual_ridge(inputs: int, rows: int) -> float:
     return 0.002 + 0.02 * (inputs / max(rows, 1)) ** 2
 
