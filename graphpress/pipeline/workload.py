@@ -32,7 +32,7 @@ from graphpress.measure.runtime import (
 from graphpress.measure.serving import Serving, answerer, groups_of, make_serving
 from graphpress.measure.timing import Stopwatch, Stopwatches
 from graphpress.metrics.choosing import choose_metric
-from graphpress.metrics.metric import Metric
+from graphpress.metrics.metric import Answers, Metric
 from graphpress.network.channels import Trace
 from graphpress.network.external import Portable, Spill
 from graphpress.network.facts import Facts
@@ -117,7 +117,7 @@ class Workload:
             parts = self.executor.map(partial(answerer, model, runtime, split.serving), groups_of(split.samples, size))
             return list(counted(itertools.chain.from_iterable(parts), bar))
 
-    def validation_loss(self, answers: list[Answer]) -> float:
+    def validation_loss(self, answers: Answers) -> float:
         """Of the answers to its first samples."""
         return float(np.mean([self.metric.loss(*pair) for pair in zip(self.validation_answers, answers, strict=False)]))
 

@@ -71,9 +71,11 @@ def relevances(
 
 def _rows(layer: Layer, gradient: Tensor) -> Tensor:
     """(places, channels). Every sample counts alike, or a few doubtful ones would decide."""
-    gradient = torch.atleast_2d(gradient.movedim(1, -1) if layer.kind == "conv" else gradient)
-    by_sample = gradient.nan_to_num(0, 0, 0).flatten(1).double()
-    rows = (by_sample / by_sample.norm(dim=1, keepdim=True).clamp_min(1e-300)).float().view(-1, gradient.shape[-1])
+    gradient = gradient.movedim(1, -1) if layer.kind == "conv" else gradient
+    by_sample = gradient.nan_to_num(0, 0, 0).reshape(len(gradient) if gradient.ndim > 1 else 1, -1).double()
+    rows: Tensor = (
+        (by_sample / by_sample.norm(dim=1, keepdim=True).clamp_min(1e-300)).float().view(-1, gradient.shape[-1])
+    )
     return rows[rows.any(1)]
 
 
