@@ -112,7 +112,8 @@ def test_varied_texts_keep_their_markers_and_padding():
     ],
     ids=["pruned", "low rank and rounded", "rounded", "perforated and sampled"],
 )
-def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_path, pins):
+def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_path, monkeypatch, pins):
+    monkeypatch.setattr("graphpress.pipeline.tempering.MAX_FACTOR", 0)  # so that the gain is fine-tuning's alone
     flags = ["--max-size", 1, "--techniques", "precision", *(f"--set={pin}" for pin in pins)]
     plain, tuned = (compress(cnn_files, tmp_path / str(n), *flags, "--finetune-epochs", n)[1] for n in (0, 24.5))
     assert tuned["finetuning"]["kept"]
