@@ -90,6 +90,17 @@ def test_a_table_steers_the_plan_and_latency_is_called_predicted(cnn_files, tabl
     assert replay[1]["costs"] == result["costs"]
 
 
+@pytest.mark.parametrize("predictor", ["p2", "p1"])
+@pytest.mark.parametrize("budget_ms", [5.05, 4.9])
+def test_a_budget_at_int8s_latency_is_met_without_pruning(cnn_files, table, tmp_path, budget_ms, predictor):
+    """On this device the model takes 5 ms in int8."""
+    layers = {name: {k: 2 if k == "float" else 1 for k in x} for name, x in table["layers"].items()}
+    device = table | {"layers": layers, "original_ms": 10, "fixed_ms": 0, "conversion_ms_per_million": 0}
+    flags = ["--max-latency", f"{budget_ms}ms", "--latency-table", saved(device, tmp_path), "--predictor", predictor]
+    code, result = compress(cnn_files, tmp_path / "out", *flags, "--techniques", "precision", "pruning")
+    assert (code, result["costs"]["latency_ms"], result["costs"]["macs"]) == (0, 5, result["original"]["macs"])
+
+
 def test_a_table_also_prices_pruned_layers(cnn_files, table, tmp_path):
     slow = {name: {kernel: 100 * ms for kernel, ms in times.items()} for name, times in table["layers"].items()}
     device = table | {"layers": slow, "original_ms": 100 * table["original_ms"], "fixed_ms": 100 * table["fixed_ms"]}

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphpress.envs.integer_program import solve
 from graphpress.envs.pricing import cheapest_plans
+from graphpress.graph.graph import COSTS, Costs
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 
@@ -22,6 +23,11 @@ SOLVER_SECONDS = 20
 def usage(tables: Tables, limits: Array, plans: Array) -> Array:
     shares: Array = (tables.totals(plans) / limits).max(-1)
     return shares
+
+
+def any_plan_fits(tables: Tables, budgets: Costs) -> bool:
+    limits = np.array([np.inf, *(budgets.get(key, np.inf) + 1e-9 for key in COSTS)])
+    return bool(usage(tables, limits, find_witnesses(tables, limits)[0]) <= 1)
 
 
 def find_witnesses(tables: Tables, limits: Array) -> Array:

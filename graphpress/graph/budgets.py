@@ -61,9 +61,13 @@ def resolve(budgets: dict[str, Budget], original: Costs) -> Costs:
     return {cost: budget.amount * (original[cost] if budget.relative else 1) for cost, budget in budgets.items()}
 
 
+def with_latency_times(budgets: Costs, factor: float) -> Costs:
+    return {key: limit * (factor if key == "latency_ms" else 1) for key, limit in budgets.items()}
+
+
 def with_noise(budgets: Costs) -> Costs:
     """What a measurement may reach."""
-    return {key: limit * (LATENCY_NOISE if key == "latency_ms" else 1) for key, limit in budgets.items()}
+    return with_latency_times(budgets, LATENCY_NOISE)
 
 
 def cost_text(cost: str, amount: float) -> str:

@@ -60,6 +60,15 @@ class Profile:
         """Whether its layers have to be refitted."""
         return bool(self.removed(plan)) or any(setting.approximation for setting in self.settings(plan).values())
 
+    def rounding_menus(self) -> list[list[int]]:
+        """The options of each node that neither prune nor approximate. Pins may leave a node none."""
+        layers = self.meanings[: len(self.meanings) - len(self.rankings)]
+        whole = [len(ranking.width.units) for ranking in self.rankings]
+        widths = zip(self.meanings[len(layers) :], whole, strict=True)
+        return [[n for n, meaning in enumerate(menu) if not meaning.setting.approximation] for menu in layers] + [
+            [n for n, meaning in enumerate(menu) if meaning.choice == units] for menu, units in widths
+        ]
+
     def structural_share(self, plan: Array) -> float:
         """The part of its predicted loss that is not from rounding."""
         losses = [

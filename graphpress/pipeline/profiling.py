@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphpress.envs.witnesses import find_witnesses, usage
-from graphpress.graph.budgets import resolve
-from graphpress.graph.graph import COSTS, MEMORY, Graph
+from graphpress.envs.witnesses import any_plan_fits
+from graphpress.graph.budgets import resolve, with_latency_times
+from graphpress.graph.graph import MEMORY, Graph
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.pipeline.fusing import should_fuse
 from graphpress.pipeline.offers import Offers, make_offers
@@ -92,18 +92,13 @@ def _others_join(request: Request, offers: Offers, profile: Profile, progress: P
     plain = replace(offers, layers={i: p for i, p in offers.layers.items() if not p.approximation})
     graph = plain.apply(profile, request.deployment).graph
     budgets, tables = resolve(request.budgets, graph.original), Tables(graph)
-
-    def fits(margin: float) -> bool:
-        limits = np.array([np.inf, *(budgets.get(key, np.inf) + 1e-9 for key in COSTS)])
-        limits[COLUMNS["latency_ms"]] *= margin
-        return bool(usage(tables, limits, find_witnesses(tables, limits)[0]) <= 1)
-
-    if (request.prune_range, request.ranking) != (Request.prune_range, Request.ranking) or not fits(1):
+    steered = (request.prune_range, request.ranking) != (Request.prune_range, Request.ranking)
+    if steered or not any_plan_fits(tables, budgets):
         return True
     menus = [[option.name for option in node.options] for node in graph.nodes]
     narrow = np.array([[menu.index(name) if name in menu else 0 for menu in menus] for name in ("w3", "w4")])
     roomy = budgets.get("bytes", np.inf) >= tables.totals(narrow)[:, COLUMNS["bytes"]].mean()
-    if budgets and roomy and fits(LATENCY_AIM):
+    if budgets and roomy and any_plan_fits(tables, with_latency_times(budgets, LATENCY_AIM)):
         return False
     if progress.clock.left_s < STRUCTURE_TIME * progress.clock.worked_s:
         progress.warn("The time limit left no room for pruning and low rank, which may give more here.")

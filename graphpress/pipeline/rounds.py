@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from graphpress.util.arrays import Array
 from graphpress.util.progress import Progress
 from graphpress.util.run_folder import RunFolder
 
+Menus = Sequence[Sequence[int]]  # by node, some of its options
 SEARCH_TIME = 0.12  # the share of the time left that one round's searches may take
 MEASURING_SEARCH_TIME = 0.8  # where they measure every plan
 
@@ -40,19 +42,24 @@ class Rounds:
     def time_for_another(self) -> bool:
         return not self.played or self._progress.clock.left_s > self.reserve_s + 1.1 * self.longest_s
 
-    def play(self, aims: Costs) -> list[Trial]:
+    def restricted(self, menus: Menus) -> Tables:
+        return Tables(self.tables.graph.restricted(menus))
+
+    def play(self, aims: Costs, menus: Menus | None = None) -> list[Trial]:
         """Aims that no plan is predicted to meet are widened to the closest plan's costs: the measurement decides."""
         clock, start_s = self._progress.clock, self._progress.clock.worked_s
         self.played += 1
+        tables = self.restricted(menus) if menus else self.tables
         try:
-            env = self._searches.environment(self.tables, aims)
+            env = self._searches.environment(tables, aims)
         except NoPlanFits as error:
-            closest = self.tables.totals(error.closest)
+            closest = tables.totals(error.closest)
             aims = {key: max(aim, float(closest[COLUMNS[key]])) for key, aim in aims.items()}
-            env = self._searches.environment(self.tables, aims)
+            env = self._searches.environment(tables, aims)
 
         def searched() -> list[dict[str, Any]]:
-            return [{key: x for key, x in vars(trial).items() if key != "tables"} for trial in self._search(env, aims)]
+            trials = self._search(env, aims, menus or [range(count) for count in tables.counts])
+            return [{key: x for key, x in vars(trial).items() if key != "tables"} for trial in trials]
 
         found = self.bench.checkpoints.leaf("search", searched, self.played, aims, list(self.bench.measured))
         if not clock.interrupted:
@@ -69,22 +76,25 @@ class Rounds:
     def spare_s(self) -> float:
         return max(self._progress.clock.left_s - self.reserve_s, 0)
 
-    def _search(self, env: CompressionEnv, aims: Costs) -> list[Trial]:
+    def _search(self, env: CompressionEnv, aims: Costs, menus: Menus) -> list[Trial]:
+        """`env` has the options in `menus`; the trials' plans index all options."""
         searches, predictor = self._searches, self.predictor
-        if predictor == "none":
-            env = searches.environment(self.tables, aims, self._measured_losses)
-            return searches.run(env, aims, self.played, MEASURING_SEARCH_TIME * self.spare_s)
-        if isinstance(predictor, str):
-            return searches.run(env, aims, self.played, SEARCH_TIME * self.spare_s)
-        predictor.prepare(menus := shortlist(env))
 
         def in_full(plans: Array) -> Array:
             return np.stack([np.array(menu)[plans[..., node]] for node, menu in enumerate(menus)], -1)
 
-        env = searches.environment(Tables(self.tables.graph.restricted(menus)), aims, lambda p: predictor(in_full(p)))
-        trials = searches.run(env, aims, self.played, SEARCH_TIME * self.spare_s)
+        if isinstance(predictor, OutputSum):
+            menus = [[menu[n] for n in short] for menu, short in zip(menus, shortlist(env), strict=True)]
+            predictor.prepare(menus)
+            env = searches.environment(self.restricted(menus), aims, lambda plans: predictor(in_full(plans)))
+        elif predictor == "none":
+            env = searches.environment(env.tables, aims, lambda plans: self._measured_losses(in_full(plans)))
+        seconds = (MEASURING_SEARCH_TIME if predictor == "none" else SEARCH_TIME) * self.spare_s
+        trials = searches.run(env, aims, self.played, seconds)
         full = [replace(trial, tables=self.tables, plan=in_full(trial.plan)) for trial in trials]
-        return [replace(trial, prediction=float(predictor(trial.plan[None])[0])) for trial in full]
+        if isinstance(predictor, OutputSum):
+            return [replace(trial, prediction=float(predictor(trial.plan[None])[0])) for trial in full]
+        return full
 
     def _measured_losses(self, plans: Array) -> Array:
         """Plans for which no time is left get NaN, which ranks last."""
