@@ -12,7 +12,8 @@ from graphpress.measure.runtime import open_session
 from graphpress.measure.sensitivity import rounding_probes
 from graphpress.metrics.choosing import choose_metric
 from graphpress.pipeline.refit import Term, fit_terms
-from graphpress.pipeline.within_budgets import _with_cheap_margin
+from graphpress.pipeline.trial import Trial
+from graphpress.pipeline.within_budgets import _with_cheap_margin, rank
 
 
 @pytest.mark.parametrize("join", [False, True])
@@ -39,6 +40,14 @@ def test_refit_learns_which_group_of_terms_is_off():
     priors = {"all": 1.0, "kernel": 1.0, "noise": 1e-3}
     corrected = fit_terms(terms, [{"a1": 1}, {"a1": 1, "b1": 1}], np.array([2.0, 8.0]), priors)
     assert (corrected["a2"], corrected["b2"]) == pytest.approx((2, 6), rel=0.01)
+
+
+@pytest.mark.parametrize(("ms", "loss", "best"), [(102, 0.6, "inside"), (102, 0.4, "over"), (104, 0.01, "inside")])
+def test_a_plan_in_the_noise_above_a_budget_wins_only_with_under_half_the_loss(ms, loss, best):
+    options = Option("inside", 1.0, {"latency_ms": 99}), Option("over", loss, {"latency_ms": ms})
+    tables, budgets = Tables(Graph((Node("n", "Conv", options),), ())), {"latency_ms": 100}
+    trials = [Trial("ppo", 1, tables, budgets, np.array([option])) for option in (1, 0)]
+    assert rank(trials, budgets, None)[0].settings == {"n": best}
 
 
 @pytest.mark.parametrize(("faster_loss", "aim_ms"), [(1.05, 91), (2.0, 100)])
