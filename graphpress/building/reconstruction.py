@@ -51,7 +51,9 @@ def refit_layers(
     fitting = _Fitting(work, *profile.techniques.apply(profile.cuts(plan)), feeds)
     quantized: dict[str, QuantizedWeights] = {}
     for index, layer in enumerate(work.model.layers):
-        if layer.refittable and index not in profile.untouched:
+        if index not in fitting.editor.layers:  # its block is dropped
+            pass
+        elif layer.refittable and index not in profile.untouched:
             quantized |= fitting.fit(
                 index, settings[index], profile.output_fishers.get(index), profile.rewriter.quantized[index].importance
             )

@@ -78,6 +78,7 @@ def _edges(tables: Tables, unit: float) -> tuple[list[tuple[int, int]], Array]:
     for index, node in enumerate(graph.nodes):
         edges += [((width, index), {"width": share}) for width, share in node.inputs.items()]
         edges += [((index, width), {"width": share}) for width, share in node.outputs.items()]
+        edges += [((width, index), {"width": 1.0}) for width in graph.multiplied_by[index]]
     for pair in graph.interactions:
         edges.append((pair.nodes, _interaction_features(graph, pair, unit)))
     features = np.array([[values.get(name, 0.0) for name in EDGE_FEATURES] for _, values in edges])

@@ -41,8 +41,14 @@ def dense_factor(nodes: tuple[int, ...], table: Array) -> Factor:
     return Factor(nodes, tuple(map(np.arange, table.shape[:-1])), table)
 
 
-def couplings_of(graph: Graph, columns: dict[str, int]) -> list[Factor]:
-    widths = [factor for layer in range(len(graph.nodes)) for factor in _width_factors(graph, layer, columns)]
+def couplings_of(graph: Graph, own: list[Array], columns: dict[str, int]) -> list[Factor]:
+    """`own` is each node's table by itself."""
+    widths: list[Factor] = []
+    for layer, table in enumerate(own):
+        factors = _width_factors(graph, layer, columns)
+        widths += factors
+        for factor in [dense_factor((layer,), table), *factors] if graph.multiplied_by[layer] else ():
+            widths += _multiplied(graph, factor, columns)
     return [*_conversions(graph, columns), *widths, *_interactions(graph, columns)]
 
 
@@ -64,6 +70,32 @@ def _interactions(graph: Graph, columns: dict[str, int]) -> Iterator[Factor]:
         table = np.zeros((len(interaction.loss), len(interaction.loss[0]), 1 + len(columns)))
         table[..., LOSS] = interaction.loss
         yield dense_factor(interaction.nodes, table)
+
+
+def _multiplied(graph: Graph, term: Factor, columns: dict[str, int]) -> Iterator[Factor]:
+    """What the widths' factors a, b, ... add to a dense term t of a layer: t * (a - 1), then t * a * (b - 1), ...
+
+    A factor on the time alone cannot tell apart options of one kernel, so its table has far fewer rows than t.
+    """
+    layer, keys = graph.nodes[term.nodes[0]].id, ("loss", *columns)
+    nodes, classes, product = term.nodes, term.classes[1:], np.ones(len(keys))
+    for width in graph.multiplied_by[term.nodes[0]]:
+        stated = [option.multiplies.get(layer, {}) for option in graph.nodes[width].options]
+        factors, of_option = _distinct(np.array([[some.get(key, 1.0) for key in keys] for some in stated]))
+        rows, of_row = _distinct(term.table * (factors != 1).any(0))
+        change, product = product[..., None, :] * (factors - 1), product[..., None, :] * factors
+        nodes, classes = (*nodes, width), (*classes, of_option)
+        table = rows.reshape(*rows.shape[:-1], *[1] * (change.ndim - 1), -1) * change
+        if table.any():
+            factor = Factor(nodes, (of_row, *classes), table)
+            yield factor.regrouped(nodes, [np.arange(len(x)) for x in factor.classes])  # a width may come twice
+
+
+def _distinct(table: Array) -> tuple[Array, Array]:
+    """Its different rows in their order, and which of them each row is."""
+    seen: dict[bytes, int] = {}
+    classes = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in table])
+    return table[np.unique(classes, return_index=True)[1]], classes
 
 
 def _width_factors(graph: Graph, layer: int, columns: dict[str, int]) -> list[Factor]:

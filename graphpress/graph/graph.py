@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any
 MEMORY = "memory_bytes"  # of the weights, once the model is loaded
 COSTS = ("bytes", "latency_ms", "macs", MEMORY)  # a JSON graph may state more, under names of its own
 SIDES = ("inputs", "outputs", "both")
-WIDTH = "Width"  # the op of a node that stands for a group of coupled channels, not for a layer
+WIDTH = "Width"  # the op of a node that is no layer, but shrinks some: coupled channels, a resolution or a block
 Costs = dict[str, float]
 
 
@@ -24,6 +25,8 @@ class Option:
     # Of a layer, by SIDES: the part of `costs` that is proportional to the share kept of its inputs, of its outputs,
     # or to the product of both.
     scaling: dict[str, Costs] = field(default_factory=dict)
+    # Of a width, by the id of a layer: the factors on that layer's costs, and on its "loss". Those left out are 1.
+    multiplies: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class Graph:
         keys = dict.fromkeys([*COSTS, *sorted(self.nodes[0].options[0].costs)]) if self.nodes else COSTS
         return tuple(key for key in keys if all(key in o.costs for node in self.nodes for o in node.options))
 
+    @cached_property
+    def multiplied_by(self) -> list[dict[int, set[str]]]:
+        """Per layer, the widths that multiply some of its figures, and which. Those that multiply most go first."""
+        found: dict[str, dict[int, set[str]]] = {node.id: {} for node in self.nodes}
+        for width, node in enumerate(self.nodes):
+            for layer, factors in (item for option in node.options for item in option.multiplies.items()):
+                found[layer].setdefault(width, set()).update(factors)
+        return [dict(sorted(found[node.id].items(), key=lambda item: -len(item[1]))) for node in self.nodes]
+
     def restricted(self, menus: Sequence[Sequence[int]]) -> Graph:
         """With only these options of each node."""
         pairs = zip(self.nodes, menus, strict=True)
@@ -99,8 +111,14 @@ class Graph:
         )
         return dict(zip(SIDES, (inputs, outputs, inputs * outputs), strict=True))
 
+    def factor(self, index: int, plan: Sequence[int], key: str) -> float:
+        """What the plan's widths multiply a layer's cost, or its "loss", by."""
+        chosen = (self.nodes[width].options[plan[width]] for width in self.multiplied_by[index])
+        return math.prod(option.multiplies.get(self.nodes[index].id, {}).get(key, 1.0) for option in chosen)
+
     def costs_of(self, index: int, plan: Sequence[int]) -> Costs:
         """Of one node, at the plan's widths."""
         option, left = self.nodes[index].options[plan[index]], self.multipliers(index, plan)
         parts = option.scaling.items()
-        return {key: x - sum(p.get(key, 0) * (1 - left[side]) for side, p in parts) for key, x in option.costs.items()}
+        costs = {key: x - sum(p.get(key, 0) * (1 - left[side]) for side, p in parts) for key, x in option.costs.items()}
+        return {key: x * self.factor(index, plan, key) for key, x in costs.items()}

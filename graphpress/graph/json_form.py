@@ -17,9 +17,11 @@ from graphpress.graph.ties import tied_groups
 from graphpress.util.json_file import read_as, read_json
 from graphpress.util.json_model import TOP, Amount, Stored, Versioned, check_version, validated, wanted, whole_up_to
 
-FORMAT_VERSION = 2  # has ties and interactions. A graph without them is written as version 1, which more can read
+# Version 2 has ties and interactions, and 3 `multiplies`. A graph is written as the earliest that can hold it.
+FORMAT_VERSION = 3
 MAX_BYTES, MAX_NODES, MAX_OPTIONS, MAX_EDGES, MAX_AXES = 50_000_000, 20_000, 256, 200_000, 8
 MAX_WIDTH_PAIRS = 1024  # of one layer: its input widths times its output widths
+MAX_MULTIPLYING, MAX_FACTOR = 8, 1000  # widths whose factors meet in one layer, and each of those
 MAX_COMBINATIONS = 30_000_000  # of the options that edges and widths couple; the search tabulates them all
 MAX_INTERACTION_CELLS = 5_000_000
 # The other columns of episodes.csv and comparison.csv.
@@ -58,6 +60,7 @@ class StoredOption(StoredCosts):
     domain: str = "float"
     keep: Annotated[float, Field(ge=0, le=1), wanted("a number from 0 to 1")] = 1.0
     scaling: StoredScaling | None = None
+    multiplies: dict[str, dict[str, Amount]] = Field({})
 
 
 OPTION_FIELDS = frozenset(StoredOption.model_fields)
@@ -70,7 +73,8 @@ def _option(stored: StoredOption) -> Option:
         scaled = {key for part in scaling.values() for key in part if key in COSTS or key in costs}
         if any(sum(part.get(key, 0) for part in scaling.values()) > costs.get(key, 0) * 1.001 for key in scaled):
             raise ValueError("has 'scaling' parts that add up to more than its cost")
-    return Option(stored.name, stored.loss, costs, stored.domain.strip().lower() or "float", stored.keep, scaling)
+    domain = stored.domain.strip().lower() or "float"
+    return Option(stored.name, stored.loss, costs, domain, stored.keep, scaling, stored.multiplies)
 
 
 class StoredNode(Stored):
@@ -133,6 +137,7 @@ def _graph(stored: StoredGraph) -> Graph:
     ties = tuple(_indices(tie, indices, f"tie {place}") for place, tie in enumerate(stored.ties, 1))
     pairs = tuple(_interaction(pair, nodes, indices, place) for place, pair in enumerate(stored.interactions, 1))
     graph = Graph(nodes, edges, stored.fixed.stated(), stored.original.stated(), stored.provenance, ties, pairs)
+    _check_multiplies(graph)
     _check_combinations(graph)
     tied_groups(graph)
     return graph
@@ -165,16 +170,45 @@ def _unique(names: list[str], what: str) -> None:
         raise InputError(f"{what} {repeated[0]!r} appears more than once")
 
 
+def _check_multiplies(graph: Graph) -> None:
+    layers = {node.id: node for node in graph.nodes if node.op != WIDTH}
+    multiplying = [(node, option) for node in graph.nodes for option in node.options if option.multiplies]
+    for node, option in multiplying:
+        what = f"'multiplies' of option {option.name!r} of node {node.id!r}"
+        if node.op != WIDTH:
+            raise InputError(f"{what} belongs only to a node whose op is {WIDTH!r}")
+        for layer, factors in option.multiplies.items():
+            if layer not in layers:
+                raise InputError(f"{what} names {layer!r}, which is no layer")
+            if unknown := factors.keys() - {"loss", *COSTS, *graph.costs}:
+                raise InputError(f"{what} has a factor on {min(unknown)!r}, which is neither 'loss' nor a cost")
+            if max(factors.values(), default=0) > MAX_FACTOR:
+                raise InputError(f"{what} has a factor above {MAX_FACTOR:,}")
+    for node, widths in zip(graph.nodes, graph.multiplied_by, strict=True):
+        if len(widths) > MAX_MULTIPLYING:
+            raise InputError(f"{len(widths)} widths multiply node {node.id!r}, and the limit is {MAX_MULTIPLYING}")
+
+
+def _kinds_of_option(node: Node, keys: set[str]) -> int:
+    """How many differ in these figures."""
+    parts = ((x.costs | {"loss": x.loss}, *(x.scaling.get(side, {}) for side in SIDES)) for x in node.options)
+    return len({tuple(part.get(key, 0) for part in some for key in keys) for some in parts})
+
+
 def _check_combinations(graph: Graph) -> None:
     counts = [len(node.options) for node in graph.nodes]
     domains = [len({option.domain for option in node.options}) for node in graph.nodes]
     converting = (edge for edge in graph.edges if edge.conversion_ms)
     total = sum(max(counts[e.src] * domains[e.dst], domains[e.src] * counts[e.dst]) for e in converting)
-    for node in graph.nodes:
+    for node, multiplying in zip(graph.nodes, graph.multiplied_by, strict=True):
         if (pairs := max(len(node.inputs), 1) * max(len(node.outputs), 1)) > MAX_WIDTH_PAIRS:
             raise InputError(f"node {node.id!r} has {pairs} pairs of widths, and the limit is {MAX_WIDTH_PAIRS}")
         inputs, outputs = (sum(counts[width] for width in side) or 1 for side in (node.inputs, node.outputs))
-        total += len(node.options) * inputs * outputs
+        combined = inputs * outputs
+        total += len(node.options) * combined
+        for width, keys in multiplying.items():
+            combined *= counts[width]
+            total += _kinds_of_option(node, keys) * combined
     cells = sum(len(pair.loss) * len(pair.loss[0]) for pair in graph.interactions)
     room = (1 + len(COSTS)) / (1 + len({*COSTS, *graph.costs}))  # each cost of its own makes every table larger
     if total > (limit := int(room * MAX_COMBINATIONS)):
@@ -250,7 +284,7 @@ def graph_text(graph: Graph) -> str:
         for pair in graph.interactions
     ]
     parts = {
-        "format_version": str(FORMAT_VERSION if ties or interactions else 1),
+        "format_version": str(3 if any(graph.multiplied_by) else 2 if ties or interactions else 1),
         "provenance": json.dumps(graph.provenance),
         "original": json.dumps(_whole(graph.original)),
         "fixed": json.dumps(_whole(graph.fixed)),
@@ -266,7 +300,8 @@ def graph_text(graph: Graph) -> str:
 def _option_fields(option: Option) -> dict[str, Any]:
     fields = {"name": option.name, "loss": option.loss, **_whole(option.costs), "domain": option.domain}
     scaling = {side: _whole(costs) for side, costs in option.scaling.items()}
-    return fields | ({"keep": option.keep} if option.keep < 1 else {}) | ({"scaling": scaling} if scaling else {})
+    optional = {"scaling": scaling, "multiplies": option.multiplies}
+    return fields | ({"keep": option.keep} if option.keep < 1 else {}) | {key: x for key, x in optional.items() if x}
 
 
 def _whole(costs: Costs) -> dict[str, float]:

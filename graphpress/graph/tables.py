@@ -6,6 +6,7 @@ The nodes of a tie are one node here, so no plan can break it. Without ties, nod
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -72,7 +73,7 @@ class Tables:
             np.array([[option.loss, *(option.costs.get(key, 0.0) for key in self.columns)] for option in node.options])
             for node in graph.nodes
         ]
-        self.couplings = couplings_of(graph, self.columns)
+        self.couplings = couplings_of(graph, self.own, self.columns)
         firsts = [table[0] for table in self.own] + [x.table[tuple(c[0] for c in x.classes)] for x in self.couplings]
         self._uncompressed = self.fixed + np.sum(firsts, 0)  # which a tie may rule out
         # Per node of the graph: its node here, and its own index of each of that node's options.
@@ -98,17 +99,26 @@ class Tables:
                 self.own[factor.nodes[0]] += factor.by_option()
 
     @cached_property
-    def _around(self) -> list[_Sum | None]:
-        """Per node, its couplings as tables over the other nodes, with all its own options in each cell."""
-        around: list[list[Factor]] = [[] for _ in self.own]
+    def _around(self) -> list[list[tuple[_Sum, Array | slice]]]:
+        """Per node, its couplings as tables over the other nodes, with all its own options in each cell.
+
+        A large table has only their classes there, and comes with the class of each option.
+        """
+        around: list[dict[tuple[int, ...], list[Factor]]] = [defaultdict(list) for _ in self.own]
         for factor in self.couplings:
             for axis, node in enumerate(factor.nodes):
                 others, classes = (items[:axis] + items[axis + 1 :] for items in (factor.nodes, factor.classes))
                 table = np.moveaxis(factor.table, axis, -2)
-                if not np.array_equal(factor.classes[axis], np.arange(table.shape[-2])):
-                    table = table[..., factor.classes[axis], :]
-                around[node].append(Factor(others, classes, table))  # type: ignore[arg-type]
-        return [_Sum(factors, own.shape) if factors else None for factors, own in zip(around, self.own, strict=True)]
+                own = factor.classes[axis]
+                if np.array_equal(own, np.arange(table.shape[-2])):
+                    own = own[:0]
+                elif table[..., 0, :].size * len(own) <= FEW_NUMBERS:
+                    table, own = table[..., own, :], own[:0]
+                around[node][table.shape[-2], *own.tolist()].append(Factor(others, classes, table))  # type: ignore[arg-type]
+        return [
+            [(_Sum(x, (count, len(self.fixed))), np.array(own) if own else slice(None)) for (count, *own), x in some]
+            for some in map(dict.items, around)
+        ]
 
     @cached_property
     def elimination(self) -> Schedule | None:
@@ -125,8 +135,8 @@ class Tables:
 
     @cached_property
     def widths(self) -> list[int]:
-        nodes = self.graph.nodes
-        return sorted({int(self.group_of[width]) for node in nodes for width in (*node.inputs, *node.outputs)})
+        layers = zip(self.graph.nodes, self.graph.multiplied_by, strict=True)
+        return sorted({int(self.group_of[n]) for node, more in layers for n in (*node.inputs, *node.outputs, *more)})
 
     @cached_property
     def alone(self) -> list[Array]:
@@ -150,8 +160,12 @@ class Tables:
 
     def local(self, node: int, plans: Array) -> Array:
         """(..., options, columns): all that depends on the node's option, with the others as in `plans`."""
-        own, around = self.own[node], self._around[node]
-        return np.broadcast_to(own, (*plans.shape[:-1], *own.shape)) if around is None else own + around(plans)
+        local = self.own[node]
+        if not self._around[node]:
+            return np.broadcast_to(local, (*plans.shape[:-1], *local.shape))
+        for summed, classes in self._around[node]:
+            local = local + summed(plans)[..., classes, :]
+        return local
 
     def costs(self, totals: Array) -> Costs:
         """One row of `totals`, by name."""

@@ -216,7 +216,7 @@ def _layers(outcome: Outcome) -> list[dict[str, Any]]:
     for index, (node, choice) in enumerate(zip(graph.nodes, plan, strict=True)):
         option = node.options[choice]
         head = {"id": node.id, "op": node.op, "shape": node.shape, "setting": option.name}
-        predicted = {"loss": option.loss, **graph.costs_of(index, plan)}
+        predicted = {"loss": option.loss * graph.factor(index, plan, "loss"), **graph.costs_of(index, plan)}
         rows.append(
             head
             | {

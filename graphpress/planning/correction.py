@@ -64,10 +64,10 @@ def fit_terms(
 
 def correct_graph(profile: Profile, measured: Sequence[tuple[Array, Measurement]]) -> Graph:
     graph, plans = profile.graph, [plan for plan, _ in measured]
-    used = [_multipliers(graph, plan.tolist()) for plan in plans]
     real = np.array([m.quality.loss.value if m.quality else 0.0 for _, m in measured])  # a zero teaches nothing
-    losses = fit_terms(_loss_terms(profile), used, real, LOSS_PRIORS)
+    losses = fit_terms(_loss_terms(profile), [_counts(graph, x.tolist(), "loss") for x in plans], real, LOSS_PRIORS)
     timed = np.array([m.costs["latency_ms"] for _, m in measured])
+    used = [_counts(graph, plan.tolist(), "latency_ms") for plan in plans]
     ms = fit_terms(_latency_terms(profile), used, timed, LATENCY_PRIORS)
     nodes = []
     for index, node in enumerate(graph.nodes):
@@ -84,16 +84,24 @@ def correct_graph(profile: Profile, measured: Sequence[tuple[Array, Measurement]
         errors = np.array([m.costs[key] for _, m in measured]) - totals[:, COLUMNS[key]]
         fixed[key] = max(round(graph.fixed[key] + errors.max()), 0)
     provenance = graph.provenance | {"corrected_from_measured_plans": len(measured)}
-    return replace(graph, nodes=tuple(nodes), edges=edges, fixed=fixed, provenance=provenance)
+    interactions = tuple(
+        replace(pair, loss=[[losses[pair.nodes, a, b] for b in range(len(row))] for a, row in enumerate(pair.loss)])
+        for pair in graph.interactions
+    )
+    return replace(
+        graph, nodes=tuple(nodes), edges=edges, fixed=fixed, provenance=provenance, interactions=interactions
+    )
 
 
-def _multipliers(graph: Graph, plan: list[int]) -> dict[Hashable, float]:
-    """How often each of the graph's numbers counts in a plan."""
+def _counts(graph: Graph, plan: list[int], key: str) -> dict[Hashable, float]:
+    """How often each of the graph's numbers counts in a plan's loss, or in one of its costs."""
     domains = [node.options[number].domain for node, number in zip(graph.nodes, plan, strict=True)]
     crossed = [edge for edge in graph.edges if domains[edge.src] != domains[edge.dst]]
-    used: dict[Hashable, float] = dict.fromkeys(["fixed", *enumerate(plan), *crossed], 1.0)
+    cells = [(pair.nodes, *(plan[node] for node in pair.nodes)) for pair in graph.interactions]
+    used: dict[Hashable, float] = dict.fromkeys(["fixed", *crossed, *cells], 1.0)
     for index, number in enumerate(plan):
-        used |= {(index, number, side): left for side, left in graph.multipliers(index, plan).items()}
+        used[index, number] = factor = graph.factor(index, plan, key)
+        used |= {(index, number, side): factor * left for side, left in graph.multipliers(index, plan).items()}
     return used
 
 
@@ -107,6 +115,9 @@ def _loss_terms(profile: Profile) -> list[Term]:
                     precision = choice.setting.precision
                     groups += (("precision", precision.bits if cause == "weights" else precision.compute),)
                 terms.append(Term((index, number), loss, groups))
+    for pair in profile.graph.interactions:
+        groups = (("all",), ("cause", *profile.choices[pair.nodes[0]][-1].losses), ("cause", "together"))
+        terms += [Term((pair.nodes, *cell), float(loss), groups) for cell, loss in np.ndenumerate(pair.loss)]
     return terms
 
 
@@ -123,4 +134,6 @@ def _latency_terms(profile: Profile) -> list[Term]:
             terms += [Term((index, number, side), ms, groups) for side, ms in parts.items()]
             rest = max(option.costs["latency_ms"] - sum(parts.values()), 0.0)
             terms.append(Term((index, number), rest, (*groups, ("overhead",)) if parts else groups))
+    for index, node in list(enumerate(graph.nodes))[len(profile.rewriter.layers) :]:
+        terms += [Term((index, n), x.costs["latency_ms"], (("all",),)) for n, x in enumerate(node.options)]
     return terms

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from graphpress.measure.macs import macs_by_layer
 from graphpress.network.network import Network
 from graphpress.profiling.latency import LatencyProfiler
 from graphpress.quantization.activations import ActivationScale
@@ -44,6 +46,13 @@ class Mockup:
     def layer_bytes(self, precisions: Precisions) -> dict[int, float]:
         return self._summed(self.rewriter.draft(self._spread(precisions)).layer_bytes)
 
+    def macs(self) -> dict[int, float]:
+        return self._summed(defaultdict(float, macs_by_layer(self.rewriter.draft({}), self._work.model.feed)))
+
     def layer_ms(self, precisions: Precisions, seconds: float) -> dict[int, float]:
-        profiler = LatencyProfiler(self.rewriter, self._work.stopwatch, seconds)
-        return self._summed(profiler.layer_ms(self._spread(precisions)))
+        return self.times(precisions, seconds)[0]
+
+    def times(self, precisions: Precisions, seconds: float) -> tuple[dict[int, float], float]:
+        """In ms: of each layer, and of the nodes ahead of them all."""
+        by_part = LatencyProfiler(self.rewriter, self._work.stopwatch, seconds).layer_ms(self._spread(precisions))
+        return self._summed(by_part), by_part[None]

@@ -149,7 +149,8 @@ def _kept(pin: Pin, model: Model, techniques: Techniques) -> dict[str, NodePin]:
         layer = model.layers[index]
         pins[layer.id] = NodePin(None, original_precision(model.network.constants[layer.weight]), untouched=True)
         for technique in techniques.of_groups.values():
-            sites = [site for site in technique.sites.values() if index in site.inputs or index in site.outputs]
+            sites = [site for site in technique.sites.values() if index in (*site.inputs, *site.outputs)]
+            sites += [site for site in technique.sites.values() if index in site.multiplied and not site.frozen]
             pins |= {site.id: NodePin(technique.keeping(site, 1.0)) for site in sites}
     return pins
 

@@ -14,9 +14,10 @@ from graphpress.profiling.precision import layer_option
 from graphpress.profiling.profile import Choice, Profile, option_for
 from graphpress.profiling.search_space import SearchSpace
 from graphpress.profiling.structure_costs import approximation_costs, scaled_layers
+from graphpress.profiling.work_costs import work_effects
 from graphpress.techniques.editor import Editor
 from graphpress.techniques.evidence import Evidence
-from graphpress.techniques.interface import Change, Site, Technique
+from graphpress.techniques.interface import Change, Cut, Site, Technique
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 from graphpress.workload.workload import Workload
@@ -63,15 +64,22 @@ def add_cuts(work: Workload, profile: Profile, space: SearchSpace, progress: Pro
     menus = [menu for menu in menus if any(cut.keep < 1 for cut in menu.changes)]
     if not menus:
         return profile
+    menus.sort(key=lambda menu: bool(menu.site.multiplied))
     losses = _losses(menus, profile, evidence, progress, "ranking", "cuts' losses")
-    groups = [(profile.techniques.of_groups[menu.changes[0].technique], menu.site) for menu in menus]
-    profile = scaled_layers(work, profile, groups, progress)
+    of_channels = [menu for menu in menus if not menu.site.multiplied]
+    of_work = {menu.site.id: (menu.site, list(losses[menu.site.id])) for menu in menus if menu.site.multiplied}
+    effects = work_effects(work, profile, list(of_work.values()), progress)
+    if groups := [(profile.techniques.of_groups[menu.changes[0].technique], menu.site) for menu in of_channels]:
+        profile = scaled_layers(work, profile, groups, progress)
 
     nodes, choices = list(profile.graph.nodes), list(profile.choices)
-    for menu in menus:
-        choices.append([Choice(cut, {cut.technique: loss}) for cut, loss in losses[menu.site.id].items()])
-        options = tuple(option_for(choice, dict.fromkeys(COSTS, 0.0)) for choice in choices[-1])
-        nodes.append(Node(menu.site.id, WIDTH, options, menu.site.shape))
+    for site in (menu.site for menu in menus):
+        choices.append([Choice(cut, {cut.technique: loss}) for cut, loss in losses[site.id].items()])
+        options = []
+        for choice in choices[-1]:
+            costs, multiplies = effects.get((site.id, choice.value.name), ({}, {}))
+            options.append(replace(option_for(choice, dict.fromkeys(COSTS, 0.0) | costs), multiplies=multiplies))
+        nodes.append(Node(site.id, WIDTH, tuple(options), site.shape))
     return replace(profile, graph=replace(profile.graph, nodes=tuple(nodes)), choices=choices)
 
 
@@ -117,4 +125,12 @@ def change_probe(profile: Profile, evidence: Evidence, site_id: str, change: Cha
         technique.sketch(editor, site, change, evidence)
         return editor.piece(span)
 
+    def whole(_: range) -> Network:
+        assert isinstance(change, Cut)
+        editor = Editor(profile.techniques.apply([change])[0], model.layers, model.tensor_info)
+        technique.sketch(editor, site, change, evidence)
+        return editor.piece()
+
+    if site.multiplied:
+        return Probe((site_id, change), range(len(model.network.nodes)), whole)
     return Probe((site_id, change), [x for index in site.inputs for x in model.layers[index].all_positions], piece)

@@ -57,13 +57,13 @@ class Edited:
 
 class Editor:
     def __init__(self, network: Network, originals: Sequence[Layer], tensor_info: TensorInfo) -> None:
-        """`network` may be pruned already; it is not changed. `layers[i]` is `originals[i]` in it."""
+        """`network` may be pruned already; it is not changed. `layers[i]` is `originals[i]`, unless that is gone."""
         self._network = Network([copy_node(node) for node in network.nodes], network.constants, network.shell)
         self._tensor_info, self._writer = tensor_info, Writer(network.names())
         self._writer.constants |= network.constants
         self._nodes: list[list[NodeProto]] = [[node] for node in self._network.nodes]
         by_weight = {layer.weight: layer for layer in find_layers(network, min_weights=0)[0]}
-        self.layers = [by_weight[layer.weight] for layer in originals]
+        self.layers = {index: by_weight[x.weight] for index, x in enumerate(originals) if x.weight in by_weight}
         self._origins = {layer.weight: index for index, layer in enumerate(originals)}
         self._made_for: dict[str, str] = {}  # per tensor of an approximation, the weight of its last part
 

@@ -2,12 +2,8 @@
 
 A `LayerTechnique` changes single layers: its changes are approximations, which the profile pairs with precisions.
 A `GroupTechnique` has sites that are nodes of their own: its changes are cuts, each of which keeps a share of the
-costs of several layers. Two other kinds of change fit the second:
-
-- To drop a block is a cut that keeps nothing. The site covers all inputs and outputs of the block's layers, and
-  `apply` returns a network without them, which the `Editor` must then pass over.
-- A lower resolution or fewer tokens is a cut that keeps a share of the positions. The site covers the later layers,
-  and `apply` inserts the node that resizes. The graph needs a side for positions, on which bytes do not depend.
+channels of several layers. A `WorkTechnique` is one whose cuts multiply the work of whole layers instead: by a share
+of the positions, or by nothing for a block that is dropped.
 """
 
 from __future__ import annotations
@@ -39,6 +35,7 @@ class Site:
     outputs: dict[int, float]
     frozen: str = ""  # why nothing can be changed here
     shape: tuple[int, ...] = ()  # of a node of its own
+    multiplied: tuple[int, ...] = ()  # the layers whose whole costs its cuts change
 
     @property
     def layer(self) -> int:
@@ -161,3 +158,24 @@ class GroupTechnique(Technique[AnyCut]):
 
         Weights and tensors keep their names. Techniques are applied in the order of the registry.
         """
+
+
+class WorkTechnique(GroupTechnique[AnyCut]):
+    """It needs only `apply`: the profile runs the network that each cut gives, and weighs and times its layers.
+
+    A site names the layers that it can affect in `multiplied`, and covers no channels. The search's tables grow with
+    the product of the cuts of all sites that reach one layer. So a choice that reaches all later layers, as a
+    resolution does, is best one site whose cuts are whole schedules. Their losses are then measured whole, too.
+    """
+
+    def assess(self, site: Site, changes: Sequence[AnyCut], evidence: Evidence) -> dict[AnyCut, float]:
+        return {cut: 1 - cut.keep for cut in changes}
+
+    def to_probe(self, errors: Mapping[AnyCut, float]) -> list[AnyCut]:
+        return [cut for cut in errors if cut.keep < 1]
+
+    def losses(self, errors: Mapping[AnyCut, float], probed: Mapping[AnyCut, float]) -> dict[AnyCut, float]:
+        return {cut: probed.get(cut, 0.0) for cut in errors}
+
+    def sketch(self, editor: Editor, site: Site, change: AnyCut, evidence: Evidence) -> None:
+        """The editor holds the network after `apply`, which is probed as it is."""
