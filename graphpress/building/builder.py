@@ -33,7 +33,8 @@ class Builder:
     def __init__(self, work: Workload, profile: Profile, options: FinetuningOptions, run: Run, budgeted: bool) -> None:
         """Under budgets, even a plan that changes no layer gets the exact rewrites, as the graph counts on them."""
         self.work, self.profile, self.options, self._run = work, profile, options, run
-        self._rewrites = budgeted and bool(profile.rewriter.fused or profile.rewriter.one_token.positions)
+        rewriter = profile.rewriter
+        self._rewrites = budgeted and bool(rewriter.fused or rewriter.one_token.positions or work.model.trimmable)
         fitting, seconds = profile.findings.fitting, FITTING_PASSES * work.calibration_feed_seconds
         allowance = run.clock.allot("refits", "rounds")
         feeds = allowance.part("refit").count(seconds, len(fitting), fitting.feeds_for(16))

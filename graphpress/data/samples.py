@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from graphpress.data.chats import Replying
 from graphpress.data.inputs import BatchAxes
 from graphpress.network.parts import ANSWER
 from graphpress.network.patches import real_tokens
+from graphpress.network.trimming import used_length
 from graphpress.util.arrays import Array, Feed
 
 LABELS, QUERIES = "labels", "queries"
@@ -62,7 +63,7 @@ class Samples:
         samples = list(map(self.read, self.rows.reshape(-1, self.batch)[number].tolist()))
         feed = {name: _stacked([x[name] for x in samples], self.axes.get(name, 0)) for name in samples[0]}
         if self.unpadded and (real := real_tokens(feed)) is not None:
-            length = max(int(np.flatnonzero(real.any(0))[-1]) + 1, 2)  # an axis of 1 would broadcast or be squeezed
+            length = used_length(real)
             return {name: x[:, :length].copy() if x.shape[:2] == real.shape else x for name, x in feed.items()}
         return feed
 
@@ -96,9 +97,8 @@ class Samples:
 
     @property
     def typical(self) -> Feed:
-        """A feed of the median size, which is what latency and MACs are measured on."""
-        sizes = list(map(_size, self.split(SURVEYED)[0]))
-        return self[sizes.index(sorted(sizes)[len(sizes) // 2])]
+        """The feed that latency and MACs are measured on."""
+        return self[most_typical(self.split(SURVEYED)[0])]
 
     @property
     def truth(self) -> GroundTruth:
@@ -119,6 +119,17 @@ class Samples:
         """The first `feeds` feeds, and the rest."""
         head, tail = np.split(self.rows, [feeds * self.batch])
         return replace(self, rows=head), replace(self, rows=tail)
+
+
+def most_typical(feeds: Iterable[Feed]) -> int:
+    """The number of a feed of the median size. Of padded texts, it is the one nearest to the mean real length."""
+    sizes, lengths = np.array([(_size(feed), _used_length(feed)) for feed in feeds]).T
+    alike = np.flatnonzero(sizes == np.sort(sizes)[len(sizes) // 2])
+    return int(alike[np.abs(lengths[alike] - lengths[alike].mean()).argmin()])
+
+
+def _used_length(feed: Feed) -> int:
+    return 0 if (real := real_tokens(feed)) is None else used_length(real)
 
 
 def _size(feed: Feed) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphpress.data.inputs import BatchAxes, Input
-from graphpress.data.samples import SURVEYED, Samples
+from graphpress.data.samples import SURVEYED, Samples, most_typical
 from graphpress.deploy.options import MAX_BATCH, Deployment, parse_shape
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of, trim
@@ -47,7 +47,7 @@ class Serving:
             count = min(SURVEYED_BATCHES if real_tokens(samples.first) is not None else 1, len(samples) // self.batch)
             feeds = map(samples.__getitem__, itertools.cycle(range(len(samples))))
             batches = [self.joined(list(itertools.islice(feeds, self.batch))) for _ in range(count or 1)]
-            feed = sorted(batches, key=lambda batch: sum(x.size for x in batch.values()))[len(batches) // 2]
+            feed = batches[most_typical(batches)]
         return {name: _resized(x, self.shapes.get(name, x.shape[1:])) for name, x in feed.items()}
 
     def answers(self, session: Session, feeds: Iterable[Feed]) -> list[Answer]:

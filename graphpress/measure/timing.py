@@ -41,6 +41,12 @@ class Stopwatch:
         other.original_ms = original_ms
         return other
 
+    def fed(self, feed: Feed) -> Stopwatch:
+        """The same, for another feed of these shapes."""
+        other = copy.copy(self)
+        other.feed = feed
+        return other
+
     def _alone(self, session: Session, seconds: float) -> Timing:
         return _median(lambda: self._time_ms(session), seconds)
 
@@ -118,7 +124,7 @@ def machine_is_busy(threads: int) -> bool:
 class Stopwatches:
     whole: Stopwatch  # of a whole sample, from which shapes and MACs are taken too
     budgeted: Stopwatch  # the same, or that of a language model's token
-    phases: dict[str, Stopwatch]  # of a language model
+    phases: dict[str, Stopwatch]  # of a language model, or at the other length where padding is skipped
 
     def at(self, original_ms: float) -> Stopwatches:
         """With the budgeted one in that unit."""

@@ -82,12 +82,17 @@ def _some(total: int, count: int, rng: np.random.Generator) -> Array:
     return np.arange(total) if total <= count else np.sort(rng.choice(total, count, replace=False))
 
 
-def real_tokens(feed: Feed) -> Array | None:
-    """The (batch, length) attention mask as booleans, if the feed has one in the usual form: ones mark real tokens."""
+def mask_input(feed: Feed) -> str | None:
+    """The name of the (batch, length) attention mask, if the feed has one in the usual form: ones mark real tokens."""
     for name, array in feed.items():
         if "mask" in name.lower() and array.ndim == 2 and array.dtype.kind in "iu" and np.isin(array, (0, 1)).all():
-            return array.astype(bool) if array.any() else None
+            return name if array.any() else None
     return None
+
+
+def real_tokens(feed: Feed) -> Array | None:
+    """That mask as booleans."""
+    return None if (name := mask_input(feed)) is None else feed[name].astype(bool)
 
 
 def without_padding(x: Array, real: Array | None) -> Array:

@@ -13,3 +13,4 @@ class TensorInfo:
     values: dict[str, Array]  # of the tensors in `static`, and of small integer ones such as computed shapes
     static: set[str]  # constants, and tensors computed from constants alone
     fixed_size: bool  # whether all axes of the inputs but the batch are fixed
+    trimmable: tuple[str, ...] = ()  # the mask and the other inputs by token, if no output depends on their padding

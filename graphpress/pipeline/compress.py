@@ -76,7 +76,8 @@ def load_request(request: Request, run: Run) -> Workload:
     flag = request.flag_that_needs("a small model")
     refusal = f"so it is only rounded, and cannot take {flag}. Drop it" if flag else ""
     has_floor = request.goal.max_drop is not None
-    demands = Demands(refusal, has_floor, partial(announce, request, run))
+    for_speed = has_floor or "latency_ms" in request.goal.budgets
+    demands = Demands(refusal, has_floor, partial(announce, request, run), for_speed)
     work = load_workload(request.inputs, request.deployment, run, demands)
     if work.test:
         run.clock.expect("test")

@@ -33,7 +33,7 @@ def should_fuse(work: Workload, rewriter: Rewriter) -> bool:
     """A decoder gains, the more so the longer its cache. An encoder seldom does, and has to show it."""
     if work.model.generates:  # fused nodes would reach past the tensors at which its graph is cut
         return False
-    watch, phases = work.stopwatch, work.stopwatches.phases
+    watch, phases = work.stopwatch, {} if work.model.trimmable else work.stopwatches.phases
     network = rewriter.draft(timed_plan(work.model.layers, TIMED[1])).network
     feeds = [x.feed for x in phases.values()] or [work.model.feed]
     timed = partial(watch.latency_ms, seconds=1.5)

@@ -18,8 +18,10 @@ from graphpress.network.load_stages import GATES_BYTES, STAGED_FROM, WAIT_BYTES,
 from graphpress.network.mapped import in_one_piece
 from graphpress.network.network import Network, copy_node, is_op, reads, walk
 from graphpress.network.one_token import OneToken, find_one_token
+from graphpress.network.renaming import rename
 from graphpress.network.tensor_info import TensorInfo
 from graphpress.network.trained_scales import MOVING_OPS, REQUANTISED_OPS, shields
+from graphpress.network.trimming import write_trimming
 from graphpress.network.writer import Draft, Writer, constant_bytes
 from graphpress.quantization.activations import ActivationScale
 from graphpress.quantization.formats.floats import original_precision
@@ -121,6 +123,8 @@ class Rewriter:
         self.round_ahead(precisions)
         changed = {index: self.weight(index, x) for index, x in precisions.items() if x != self.original(index)}
         rewrite = _Rewrite(self, changed, self.one_token if span is None else OneToken())
+        if span is None and self.tensor_info and self.tensor_info.trimmable:
+            rewrite.trimmed = write_trimming(rewrite.writer, self.tensor_info.trimmable)
         span = range(len(self.network.nodes)) if span is None else span
         for position in span:
             if (reader := self.shields.get(position, -1)) in rewrite.int8 and reader in span:
@@ -152,11 +156,14 @@ class _Rewrite:
         self.rounded: dict[str, str] = {}  # per tensor, the name of its value after a Q/DQ pair
         self.dequantised: set[str] = set()
         self.pooled: set[str] = set()  # in float
+        self.trimmed: dict[str, str] = {}  # per input, its name without the padding
 
     def write(self, position: int) -> None:
         rewriter, writer = self.rewriter, self.writer
         node = copy_node(rewriter.network.nodes[position])
         writer.owner = rewriter.flow.owners[position]
+        if self.trimmed:
+            rename([node], self.trimmed)
         for inner in walk([node]):
             if rewriter.weight_names.isdisjoint(inner.input):  # only a layer's name, its id, is worth its room
                 inner.ClearField("name")

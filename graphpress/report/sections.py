@@ -14,6 +14,7 @@ Result = dict[str, Any]
 BETTER = {"bytes": ("smaller", "larger"), "latency_ms": ("faster", "slower"), "macs": ("fewer", "more")}
 BETTER |= {MEMORY: ("less memory", "more memory")}
 PHASES = {"prompt": "latency of the prompt", "token": "latency per token"}
+PHASES |= {"full": "latency with padding computed", "real": "latency with padding skipped"}
 ORIGINS = {"none": "The search changed nothing.", "replay": "Rebuilt from a plan, without a search."}
 UNMEASURED = ["quality", "", "unmeasured", "", "", "no samples were run"]
 
@@ -85,6 +86,8 @@ def cost_source(result: Result, cost: str) -> str:
     deployment, device = result["deployment"], result["device"]
     shapes = [*dict.fromkeys("x".join(map(str, shape)) for shape in (result["timed_shapes"] or {}).values())]
     at = f", at {' and '.join(shapes[:2])}" if shapes else ""
+    if "full" in result["phases"]:
+        at += " with padding skipped"
     if cost == "latency_ms" and device:
         return f"predicted for {device['name']}, on {counted(device['threads'], 'thread')}{at}"
     if cost == "latency_ms" and not is_steady(result):

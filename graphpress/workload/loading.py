@@ -45,6 +45,7 @@ from graphpress.workload.full_length import full_length, long_split
 from graphpress.workload.leading import Pair, led, refuse_other_serving
 from graphpress.workload.model import Model, compressible_layers, open_original, refuse_nan_weights, session_to_time
 from graphpress.workload.options import Inputs
+from graphpress.workload.padding import trimmable_inputs, with_both_lengths
 from graphpress.workload.scorer import Reference, Scorer, is_like, mixed_batches, with_padding
 from graphpress.workload.splits import Split, Splits, made_up_splits, make_stopwatches, read_splits
 from graphpress.workload.streams import played, without_states
@@ -66,12 +67,13 @@ class Demands:
     refusal_if_large: str = ""  # completes "The model is over 2 GB, ...", where the run cannot take such a model
     has_floor: bool = False  # its bound needs all the validation samples
     announce: Callable[[Model, float, int], object] | None = None  # is told the seconds of a feed, and their number
+    for_speed: bool = False  # whether it limits or minimises latency, which skipped padding then counts towards
 
 
 def load_workload(inputs: Inputs, deployment: Deployment, run: Run, demands: Demands) -> Workload:
     table = read_latency_table(deployment.latency_table) if deployment.latency_table else None
     encoded_bytes(b"", deployment.size_as)  # a missing extra is named now, not after the profile
-    source, model, splits, stopwatches = _read(inputs, deployment, table, run, demands.refusal_if_large)
+    source, model, splits, stopwatches = _read(inputs, deployment, table, run, demands)
     for split in filter(None, (splits.calibration, splits.test)):
         if (
             split.samples.scale_guessed and not splits.validation.samples.scale_guessed
@@ -96,7 +98,7 @@ def load_workload(inputs: Inputs, deployment: Deployment, run: Run, demands: Dem
 
     runtime, serving = stopwatches.budgeted.runtime, splits.validation.serving
     run.cache.depend_on(_identity(model.original, model.store), runtime, serving, deployment.timed, run.options.device)
-    run.cache.depend_on(splits.calibration.samples.identity, wanted.samples.identity)
+    run.cache.depend_on(splits.calibration.samples.identity, wanted.samples.identity, list(stopwatches.phases))
     cached_ms, answers = run.cache.step("reference", reference)
     run.checkpoints.depend_on(run.cache.lineage, table, deployment)  # files may have been edited
     validation = Reference(splits.validation.first(len(answers)), answers)
@@ -131,7 +133,7 @@ def load_workload(inputs: Inputs, deployment: Deployment, run: Run, demands: Dem
 
 
 def _read(
-    inputs: Inputs, deployment: Deployment, table: LatencyTable | None, run: Run, refusal_if_large: str
+    inputs: Inputs, deployment: Deployment, table: LatencyTable | None, run: Run, demands: Demands
 ) -> tuple[Source, Model, Splits, Stopwatches]:
     path, runtime = inputs.input, Runtime(deployment.threads, find_provider(deployment.provider))
     with run.progress.stage("read", 4, "steps") as bar:
@@ -142,8 +144,8 @@ def _read(
         given = read_splits(inputs, source, run.seed, run.progress) if inputs.data else None
         bar.update()
         file = _exported(source, given)
-        if file.large and refusal_if_large:
-            raise InputError(f"{path} is over 2 GB, {refusal_if_large}.")
+        if file.large and demands.refusal_if_large:
+            raise InputError(f"{path} is over 2 GB, {demands.refusal_if_large}.")
         original, spill = file.model.SerializeToString(), Spill(run.folder.unfinished) if file.large else None
         session = open_original(path, original, runtime.scoring, file.large)
         make_room()
@@ -179,6 +181,10 @@ def _read(
         stopwatches = make_stopwatches(timed, splits.calibration, serving, runtime, deployment.timed)
         if pair:
             stopwatches = pair.timing(stopwatches)
+        trimmable = () if pair or stopwatches.phases else trimmable_inputs(session, splits.calibration, serving)
+        if trimmable:
+            real_counts = demands.for_speed and not table and not deployment.shape
+            stopwatches = with_both_lengths(stopwatches, trimmable[0], real_counts)
         if table:
             _check_timed_shape(table, stopwatches, deployment, run)
         bar.update()
@@ -198,6 +204,7 @@ def _read(
         skipped=skipped,
         feed=stopwatches.whole.feed,
         store=store,
+        trimmable=trimmable,
     )
     if deployment.size_as != "file":
         model = replace(model, size_bytes=original_bytes(model.whole(original), size_bytes, deployment.size_as))

@@ -43,6 +43,7 @@ class Model:
     skipped: list[Skipped]
     feed: Feed  # a typical one, at which shapes are taken
     store: Spill | None = None  # for its arrays, if it is large or mapped. `original` then links to its weights
+    trimmable: tuple[str, ...] = ()  # see TensorInfo
 
     def whole(self, built: bytes) -> bytes:
         """As it is written, and as other processes can load it. Only a large model stays in its files."""
@@ -54,7 +55,8 @@ class Model:
 
     @cached_property
     def tensor_info(self) -> TensorInfo:
-        return gather_tensor_info(self.network, self.feed, [layer.weight for layer in self.layers])
+        seen = gather_tensor_info(self.network, self.feed, [layer.weight for layer in self.layers])
+        return replace(seen, trimmable=self.trimmable)
 
     @cached_property
     def macs(self) -> int:

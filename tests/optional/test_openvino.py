@@ -1,12 +1,14 @@
 """OpenVINO reads the written files as ONNX Runtime does."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from graphpress.deploy.needs import needs_of
 from graphpress.measure.runtime import open_session
+from graphpress.measure.tensor_info import gather_tensor_info
 from graphpress.network.network import Network
 from graphpress.network.simplify import simplify
 from graphpress.network.writer import Writer
@@ -16,6 +18,7 @@ from graphpress.quantization.variable_length import Census, Layout
 from tests.optional.runtime_cases import each_setting, error
 from tests.support.codes import KINDS, decoder_model, drawn_codes
 from tests.support.problems import residual_cnn, text_classifier, tiny
+from tests.support.texts import masked_classifier, padded_texts
 
 
 @pytest.fixture
@@ -82,3 +85,12 @@ def test_each_standard_setting_gives_the_answers_of_onnx_runtime(on_openvino):
             # Rows of a rounded table have a symmetric range, which puts the zero point of d8 between two codes.
             allowed = 0.1 if name.startswith("tied") and name.endswith("d8") else 1e-3
             assert error(on_openvino(model, feeds)[:, None], wanted) < allowed, name
+
+
+def test_skipped_padding_changes_no_answer(on_openvino):
+    net = masked_classifier()
+    rewriter, feeds = net.rewriter(), [padded_texts(lengths) for lengths in ([5], [1], [16], [3, 9])]
+    seen = replace(gather_tensor_info(rewriter.network, feeds[0]), trimmable=("attention_mask", "input_ids"))
+    original = open_session(net.model.SerializeToString())
+    wanted = np.concatenate([original.run(None, feed)[0] for feed in feeds])
+    np.testing.assert_allclose(on_openvino(replace(rewriter, tensor_info=seen).build({}), feeds), wanted, atol=1e-5)

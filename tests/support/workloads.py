@@ -1,0 +1,17 @@
+"""A small model with its samples, loaded as a run loads them."""
+
+from graphpress.deploy.options import Deployment
+from graphpress.run.folder import RunFolder
+from graphpress.run.kinds import COMPRESSION
+from graphpress.run.options import RunOptions
+from graphpress.run.services import start_run
+from graphpress.util.clock import Clock
+from graphpress.workload.loading import Demands, load_workload
+from graphpress.workload.options import Inputs
+
+
+def workload_of(net, path, **demands):
+    model, data = net.save(path)
+    folder = RunFolder(COMPRESSION, path / "out", False, [model, data])
+    with folder.running(), start_run(RunOptions(quiet=True), 0, folder, Clock()) as run:
+        return load_workload(Inputs(input=model, data=data), Deployment(), run, Demands(**demands))
