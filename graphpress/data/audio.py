@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.signal import resample_poly
 
 from graphpress.data.classes import class_indices
 from graphpress.data.context import Context, SoundSteps
@@ -163,5 +162,7 @@ def read_sound(path: Path, steps: SoundSteps) -> tuple[Array, bool]:
     if not np.isfinite(sound).all():
         raise InputError(f"{path} holds NaN or infinity. Mend or remove it.")
     if rate != steps.rate and len(sound):
+        from scipy.signal import resample_poly  # a second to import
+
         sound = resample_poly(sound, steps.rate // common, rate // common).astype(np.float32)
     return sound, len(values) <= steps.seconds * rate

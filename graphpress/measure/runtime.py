@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -117,8 +118,15 @@ def _copied(values: list[Any]) -> Callable[[], list[Any]]:
     return [SimpleNamespace(name=x.name, type=x.type, shape=x.shape) for x in values].copy
 
 
+@lru_cache(maxsize=1)
+def latest_session(model: bytes, runtime: Runtime) -> Session:
+    """For a model that is run several times in a row, as its decoders may take seconds to load."""
+    return runtime.open(model)
+
+
 def make_room() -> None:
-    """Ahead of work that needs the memory of a large model. It does nothing where there is none."""
+    """Ahead of work that needs the memory of a model."""
+    latest_session.cache_clear()
     for other in _evictable:
         other.session = None
     if _evictable or external.has_mapped_files():

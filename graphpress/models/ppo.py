@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import time
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -104,8 +105,12 @@ class PPO:
         self.config, self.rng = config, np.random.default_rng(seed)
         self.move_to(env)
         self.policy = starting_policy(self.env, seed, config)
-        self.optimiser = torch.optim.Adam(self.policy.parameters(), config.lr, config.betas, fused=True)
         self.lr, self.pace = config.lr, 1.0  # the optimiser takes their product; the pace keeps updates within MAX_KL
+
+    @cached_property
+    def optimiser(self) -> torch.optim.Adam:
+        """torch takes seconds to make its first one, which a search with no time for updates must not spend."""
+        return torch.optim.Adam(self.policy.parameters(), self.config.lr, self.config.betas, fused=True)
 
     def move_to(self, env: Environment) -> None:
         """Go on learning in another environment of the same kind."""

@@ -14,17 +14,18 @@ import onnx
 from graphpress.network.external import Spill, array_of, release_pages, tensor_of
 from graphpress.network.onnx_file import OnnxFile
 
-MAPPED_BYTES = 2**28  # from which it pays
+MAPPED_BYTES = 2**27  # from which it pays
+MAPPED_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
 def mapped(file: OnnxFile) -> OnnxFile:
     """The weights of `file.model` are taken out of it."""
-    if file.large or file.size_bytes < MAPPED_BYTES:
+    if file.large or file.store or file.size_bytes < MAPPED_BYTES:
         return file
     folder = tempfile.TemporaryDirectory(prefix="graphpress-")
     store = Spill(Path(folder.name))
     for tensor in file.model.graph.initializer:
-        if tensor.HasField("raw_data"):
+        if tensor.data_type in MAPPED_TYPES:
             tensor.CopyFrom(tensor_of(store(array_of(tensor)), tensor.name))
     # A message never gives memory back, so the model is read anew.
     return replace(file, model=onnx.load_from_string(file.model.SerializeToString()), folder=folder, store=store)

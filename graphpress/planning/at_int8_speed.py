@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from graphpress.graph.graph import Costs
@@ -16,6 +17,7 @@ from graphpress.util.arrays import Array
 
 AS_FAST = 1.05  # of INT8's latency
 FIRST_SHARE = 0.8  # of the loss that is allowed, which the first round aims at
+WORTH_A_WAIT = 2 / 3  # of the best size so far, which the next plan must promise
 INT8_DROP = 1.5  # points; an INT8 file that loses less is taken to be good enough
 
 
@@ -59,6 +61,11 @@ class AtInt8Speed(WithinDrop):
         plan = plan_on_front(rounds.tables, loss, self.minimize, aim_ms)
         aims = rounds.costs_of(plan, self.minimize)
         return plan, aims | {"latency_ms": max(aims["latency_ms"], aim_ms)}
+
+    def _worth_a_round(self, rounds: Rounds) -> float:
+        """A first run is meant to be quick. One that was given a time limit may use it."""
+        is_hurried = rounds.evaluator.work.scorer.is_slow and math.isinf(rounds.progress.clock.limit_s)
+        return WORTH_A_WAIT if is_hurried else super()._worth_a_round(rounds)
 
     def _share_used(self, quality: Quality) -> float:
         return quality.default_share / self.leeway

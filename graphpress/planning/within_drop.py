@@ -117,8 +117,10 @@ class WithinDrop(Goal):
         is_slow, after = self._cost(new, rounds)
         if was_slow and not is_slow and new["latency_ms"] * rounds.margin < best["latency_ms"]:
             return True
-        share = WORTH_A_SLOW_ROUND if rounds.evaluator.work.scorer.is_slow else WORTH_A_ROUND
-        return after < share * before and (was_slow or not is_slow)
+        return after < self._worth_a_round(rounds) * before and (was_slow or not is_slow)
+
+    def _worth_a_round(self, rounds: Rounds) -> float:
+        return WORTH_A_SLOW_ROUND if rounds.evaluator.work.scorer.is_slow else WORTH_A_ROUND
 
     def _next_loss(self, rounds: Rounds, target: float) -> float:
         accepted = self._accepted(rounds)

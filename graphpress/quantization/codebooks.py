@@ -19,7 +19,8 @@ BENDS = (0.01, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)  # from even spacing to crowded at 
 REACHES = 2 ** torch.linspace(-3, 0.125, 51, device="cpu")  # the top level over the channel's largest weight
 
 
-def candidate_codebooks(bits: int) -> Tensor:
+@cache
+def candidate_codebooks(bits: int, device: str) -> Tensor:
     """(codebooks, 2**bits), each ascending. From 7 bits on, every integer is a level."""
     half = 2 ** (bits - 1)
     steps = torch.arange(-half, half, dtype=torch.float32)
@@ -41,7 +42,7 @@ def _bin_errors(bits: int, device: str) -> Tensor:
     fine = 2 ** max(bits - 5, 1)  # points per bin, enough to resolve the closest levels
     points = (torch.arange(BINS * fine) + 0.5) / (BINS * fine / 2) - 1
     errors = []
-    for codebook in candidate_codebooks(bits):
+    for codebook in candidate_codebooks(bits, device):
         scales = REACHES.to(device) / codebook[-1]
         rounded = codebook[nearest(codebook, points[:, None] / scales)] * scales
         errors.append((points[:, None] - rounded).square().view(BINS, fine, -1).mean(1).T)
@@ -69,6 +70,6 @@ class ChannelHistograms:
         by_reach = (self.counts @ errors.flatten(0, 1).T).view(-1, *errors.shape[:2])
         best = int((self.largest.square() @ by_reach.amin(2)).argmin())
         least, reach = by_reach[:, best].min(1)
-        codebook = candidate_codebooks(bits)[best]
+        codebook = candidate_codebooks(bits, current_device())[best]
         scales = self.largest * REACHES.to(reach.device)[reach] / codebook[-1]
         return codebook, scales, float(self.largest.square() @ least)

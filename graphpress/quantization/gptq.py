@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from graphpress.quantization.codebooks import ChannelHistograms, nearest
+from graphpress.util.arrays import Array
 from graphpress.util.matmul import product
 
 BLOCK = 64  # columns between two large matrix products
@@ -173,20 +175,31 @@ def _sweep(
     cell_codes = [_cell_codes(codebook) for codebook in codebooks]
     cell_values = torch.cat([codebook[codes] for codebook, codes in zip(codebooks, cell_codes, strict=True)])
     all_codes = torch.cat(cell_codes).to(torch.uint8)
-    offsets = (torch.arange(len(codebooks), dtype=torch.int32) * CELLS).repeat_interleave(channels)
+    offsets = np.repeat(CELLS * np.arange(len(codebooks), dtype=np.int32), channels)
     codes = torch.empty(residual.shape, dtype=torch.uint8)
     errors = torch.zeros(groups, 1, residual.shape[2])
     for start in range(0, inputs, BLOCK):
         block = slice(start, min(start + BLOCK, inputs))
         targets = product(feedback[:, block, :start], residual[:, :start]).add_(residual[:, block])
-        cells = torch.empty(targets.shape, dtype=torch.int32)
-        for row, column in enumerate(range(block.start, block.stop)):
-            target = targets[:, row : row + 1]
-            target.baddbmm_(feedback[:, column : column + 1, start:column], residual[:, start:column])
-            cell = _cells(target).add_(offsets)
-            cells[:, row : row + 1] = cell
-            residual[:, column : column + 1] -= _look_up(cell_values, cell)
+        cells = _sweep_block(targets, residual[:, block], feedback[:, block, block], cell_values, offsets)
+        rounded = _look_up(cell_values, cells)
+        residual[:, block] -= rounded
         codes[:, block] = _look_up(all_codes, cells)
-        errors += costs[:, None, block] @ targets.sub_(_look_up(cell_values, cells)).square_()
+        errors += costs[:, None, block] @ targets.sub_(rounded).square_()
     totals = (errors * stacked_scales.square()).view(groups, len(codebooks), channels).sum((0, 2))
     return [(part.mT, float(total)) for part, total in zip(torch.split(codes, channels, 2), totals, strict=True)]
+
+
+def _sweep_block(targets: Tensor, weight: Tensor, feedback: Tensor, cell_values: Tensor, offsets: Array) -> Tensor:
+    """The cells of a block's columns; `targets` gains their feedback. In NumPy, whose small steps cost far less."""
+    aims, within, values = (x.numpy(force=True) for x in (targets, feedback, cell_values))
+    residual, cells = weight.numpy(force=True).copy(), np.empty(aims.shape, np.int32)
+    for row in range(aims.shape[1]):
+        aim, cell = aims[:, row : row + 1], cells[:, row : row + 1]
+        aim += within[:, row : row + 1, :row] @ residual[:, :row]
+        place = 2 * aim + CELLS // 2
+        cell[:] = np.maximum(np.minimum(place, CELLS - 1, out=place), 0, out=place)
+        cell += offsets
+        residual[:, row : row + 1] -= values.take(cell)
+    targets.copy_(torch.from_numpy(aims))  # on a GPU, `aims` was a copy
+    return torch.as_tensor(cells)

@@ -19,7 +19,6 @@ from graphpress.measure.generation import Decoder, Generating
 from graphpress.measure.padding import is_close
 from graphpress.measure.runtime import as_bad_input, open_session
 from graphpress.network.joining import REMEDY, branch_of, join, take_own_batch, with_causal_masks
-from graphpress.network.mapped import mapped
 from graphpress.network.onnx_file import OnnxFile, read_onnx
 from graphpress.network.onnx_limits import MAX_BYTES
 from graphpress.network.parts import ANSWER, ATTENDED, DECODER, ENCODER, IDS, LOGITS, MASK, Parts, split
@@ -58,7 +57,7 @@ def generator_source(
 
 def joined_file(model: onnx.ModelProto) -> OnnxFile:
     parts = split(model)
-    return mapped(OnnxFile(model, sum(map(len, parts.files.values())), parts=parts))
+    return OnnxFile(model, sum(map(len, parts.files.values())), parts=parts)
 
 
 def parts_folder(folder: Path) -> Path | None:
@@ -88,7 +87,7 @@ def folder_source(folder: Path, trusted: bool = False) -> Source:
         assert source.decoding
         parts = Parts(encoder.model.SerializeToString(), decoder.model.SerializeToString())
         model = _joined(encoder.model, decoder.model, parts, source.decoding, splits[0])
-        return mapped(OnnxFile(model, encoder.size_bytes + decoder.size_bytes, parts=parts))
+        return OnnxFile(model, encoder.size_bytes + decoder.size_bytes, parts=parts)
 
     source = generator_source(inputs_of(encoder.model), export, Hub(folder), config, generation, trusted)
     return replace(source, exported=False)

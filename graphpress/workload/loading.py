@@ -26,7 +26,7 @@ from graphpress.metrics.outputs import describe_outputs
 from graphpress.metrics.readings import Readings
 from graphpress.network.external import Spill
 from graphpress.network.layers import weight_shapes
-from graphpress.network.mapped import without_locations
+from graphpress.network.mapped import mapped, without_locations
 from graphpress.network.onnx_file import OnnxFile
 from graphpress.network.patches import real_tokens
 from graphpress.network.short_names import with_short_names
@@ -144,6 +144,7 @@ def _read(
         given = read_splits(inputs, source, run.seed, run.progress) if inputs.data else None
         bar.update()
         file = _exported(source, given)
+        file = file if run.options.ray else mapped(file)  # other machines cannot read this one's files
         if file.large and demands.refusal_if_large:
             raise InputError(f"{path} is over 2 GB, {demands.refusal_if_large}.")
         original, spill = file.model.SerializeToString(), Spill(run.folder.unfinished) if file.large else None

@@ -3,10 +3,11 @@ import pytest
 
 from graphpress.graph.graph import Graph, Node, Option
 from graphpress.graph.tables import Tables
-from graphpress.planning import within_budgets
+from graphpress.planning import at_int8_speed, within_budgets, within_drop
 from graphpress.planning.front import plan_on_front
 from graphpress.planning.speed import SLACK, latency_aim
 from graphpress.report.summary import summary_text
+from graphpress.workload import loading
 from tests.support.commands import compress
 from tests.support.problems import tiny
 
@@ -63,3 +64,15 @@ def test_speed_that_no_budget_asks_for_is_given_up_if_it_spoils_the_model(cnn_fi
     assert result["trials"][0]["measured"]["macs"] < 0.5 * result["original"]["macs"]
     assert code == 0
     assert result["costs"]["macs"] > 0.7 * result["original"]["macs"]
+
+
+@pytest.mark.parametrize(("flags", "one_round"), [((), True), (("--time-limit", 3600), False)])
+def test_a_slow_first_run_keeps_its_first_good_plan(flags, one_round, cnn_files, tmp_path, monkeypatch):
+    """Every plan counts as quick and as losing little, and only half the size would be worth a wait."""
+    monkeypatch.setattr(loading, "SLOW_MACS", 0)
+    monkeypatch.setattr(at_int8_speed, "AS_FAST", 1e6)
+    monkeypatch.setattr(at_int8_speed, "WORTH_A_WAIT", 0.5)
+    monkeypatch.setattr(within_drop, "WORTH_A_SLOW_ROUND", 2)
+    monkeypatch.setattr(at_int8_speed.AtInt8Speed, "_share_used", lambda *_: 0.3)
+    _, result = compress(cnn_files, tmp_path / "run", "--techniques", "precision", *flags)
+    assert (len(result["trials"]) == 1) == one_round

@@ -94,7 +94,7 @@ def test_heavy_tails_get_levels_that_beat_the_best_even_spacing():
 
 @pytest.mark.parametrize("bits", range(2, 8))
 def test_no_pair_of_signed_products_can_saturate_16_bits(bits):
-    assert 2 * 255 * candidate_codebooks(bits).abs().max() < 2**15
+    assert 2 * 255 * candidate_codebooks(bits, "cpu").abs().max() < 2**15
 
 
 @settings(max_examples=40)
@@ -111,7 +111,7 @@ def test_codes_that_are_joined_into_words_unpack_exactly_too(bits, shape):
 
 def check_unpacking(bits, shape):
     codes = np.random.default_rng(bits).integers(2**bits, size=shape).astype(np.uint8)
-    table = candidate_codebooks(bits)[-1].numpy().astype(np.int8)
+    table = candidate_codebooks(bits, "cpu")[-1].numpy().astype(np.int8)
     packed, writer = pack(codes, table), Writer([])
     output = writer.op("Identity", packed.emit(writer))
     shell = helper.make_model(
