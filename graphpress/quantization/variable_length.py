@@ -21,7 +21,7 @@ from graphpress.util.arrays import Array, row_major
 MAX_WORD = 8  # weights
 # OpenVINO computes with int32 in float32, so no number on the way may pass 2**24.
 MAX_LENGTH, WINDOW = 16, 3  # bits of the longest place, and the bytes that hold it wherever it starts
-PART_WORDS = 2**20  # that are decoded together; this also bounds the memory of one step
+PART_WORDS = 2**18  # that are decoded together; this also bounds the memory of one step
 WORD_BITS = 0.15  # what a word counts for beside its size, as each takes time and memory to decode
 # By a class's bits: a word's best entropy over log2 of the number of weights, and the bits a weight that it suits.
 LAYOUTS = {4: (0.33, 1.0, math.inf), 2: (0.22, 0.0, 1.4)}

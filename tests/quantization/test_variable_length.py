@@ -56,7 +56,7 @@ def test_the_code_is_near_the_entropy_and_no_larger_than_its_census_says(spread)
     assert 0 < 8 * size / integers.size - entropy(integers) < 1.5 * waste(integers.size, entropy(integers))
 
 
-@pytest.mark.parametrize("rate", [0.5, 1.25, 2.0, 5.5])
+@pytest.mark.parametrize("rate", [0.5, 1.25, 2.0, 4.0])
 def test_a_blank_has_the_size_of_its_rate_and_decodes(rate):
     code = blank_code((300, 200), 1, rate)
     assert sum(array.nbytes for array in code.arrays) == pytest.approx(rate * 60000 / 8, abs=2)

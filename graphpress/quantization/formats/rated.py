@@ -20,9 +20,10 @@ from graphpress.quantization.stored import Codes, Price, QuantizedWeight, sample
 from graphpress.quantization.variable_length import Census, Layout, best_census, blank_code, waste
 from graphpress.util.arrays import Array
 
-RATES = (5.5, 5.0, 4.5, 4.0, 3.6, 3.3, 3.0, 2.75, 2.5, 2.25, 2.0, 1.75, 1.5, 1.25, 1.0, 0.75, 0.5)
+# Above these, a bit width loses little more, and loads in a fraction of the time and memory.
+RATES = (4.0, 3.6, 3.3, 3.0, 2.75, 2.5, 2.25, 2.0, 1.75, 1.5, 1.25, 1.0, 0.75, 0.5)
 MIN_WEIGHTS = 2**15  # in a smaller layer, the decoder's nodes take what the code saves
-PILOT_BITS = (0.15, 0.5, 1.0, 1.6, 2.3, 3.2, 4.4, 5.8)  # the entropies at which a few channels are rounded, for prices
+PILOT_BITS = (0.15, 0.5, 1.0, 1.6, 2.3, 3.2, 4.2)  # the entropies at which a few channels are rounded, for prices
 AIM, CLOSE, TRIES = 0.997, 0.992, 4  # shares of a rate: that a rounding aims at, and that ends the tries
 NEAR = 0.3  # bits a weight
 LEAST_BYTES = 256  # that a code may take. In fewer, the small remains of a pruned layer could only be zeros
