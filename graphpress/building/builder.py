@@ -52,10 +52,10 @@ class Builder:
         self._path(plan).unlink(missing_ok=True)
 
     def build(self, plan: Array, checkpoint: bool = True) -> bytes:
-        rewriter, settings, run = self.profile.rewriter, self.profile.settings(plan), self._run
+        rewriter, settings, run = self.profile.rewriter_for(plan), self.profile.settings(plan), self._run
         restructures = self.profile.restructures(plan)
         unchanged = all(setting.precision == rewriter.original(index) for index, setting in settings.items())
-        if unchanged and not restructures and not self._rewrites:
+        if unchanged and not restructures and not self._rewrites and not rewriter.last_edit:
             return self.work.model.original
         if not restructures and not self.options.trial_finetune_epochs:
             with run.clock.stage("build"):
@@ -78,7 +78,7 @@ class Builder:
             fitted = refit_layers(work, profile, plan, settings, self._fitting, bar.update)
             if remember and self.options.finetune_epochs:
                 self._refitted[plan.tobytes()] = fitted
-            return with_temperature(work, assemble(fitted, settings, self._fitting, profile.rewriter))
+            return with_temperature(work, assemble(fitted, settings, self._fitting, profile.rewriter_for(plan)))
 
     def finetune(self, plan: Array, epochs: float, seconds: float) -> Finetuned | None:
         """None, with a warning, for a model that cannot be trained."""

@@ -71,7 +71,7 @@ def finetune(
         fitted = _as_profiled(work, profile, plan)
     if config.epochs:
         fitted = _trained(work, fitted, trained, rounded, config, judge)
-    model = assemble(fitted, settings, fitting, profile.rewriter)
+    model = assemble(fitted, settings, fitting, profile.rewriter_for(plan))
     return with_temperature(work, model) if restructures else model
 
 

@@ -67,10 +67,11 @@ def refit_layers(
 
 
 def assemble(fitted: Fitted, settings: Settings, feeds: Samples, like: Rewriter) -> bytes:
-    """The model is stored and fused as `like` does it."""
+    """The model is stored, fused and finished as `like` does it."""
     done, some = fitted.done, feeds.split(feeds.feeds_for(SCALE_SAMPLES))[0]
     seen = gather_statistics(done.network, done.layers, done.flow, some, [1] * len(some), with_moments=False)
-    rewriter = replace(done.rewriter(fitted.quantized, seen.activation_scales), storage=like.storage, fused=like.fused)
+    rewriter = done.rewriter(fitted.quantized, seen.activation_scales)
+    rewriter = replace(rewriter, storage=like.storage, fused=like.fused, last_edit=like.last_edit)
     return rewriter.build({part: settings[i].precision for part, i in enumerate(done.origins)})
 
 

@@ -65,6 +65,7 @@ class Core:
     guarded: bool  # whether a query whose keys are all masked with -inf gives zeros, not NaN
     caches: tuple[Cache, Cache] | None  # of the key and the value
     score_shapes: list[str]  # the results of Shape nodes that read the scores
+    weights: str  # (B, H, S, T), the result of the Softmax
     context: str  # (B, H, S, D)
     merged: str | None  # the same as (B, S, H, D)
 
@@ -125,6 +126,7 @@ class _Finder:
             guarded=any(is_op(node, "IsNaN") for node in between) and not self._finite(steps),
             caches=self._caches(query, key, value, masks) if groups == 1 else None,
             score_shapes=[node.output[0] for node in outside if node],
+            weights=softmax.output[0],
             context=second.output[0],
             merged=self._merged(second.output[0]),
         )

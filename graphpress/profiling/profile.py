@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from torch import Tensor
 
@@ -82,12 +83,19 @@ class Profile:
     def settings(self, plan: Array) -> dict[int, Setting]:
         return {index: x.value for index, x in enumerate(self.chosen(plan)) if isinstance(x.value, Setting)}
 
-    def cuts(self, plan: Array) -> list[Cut]:
-        return [choice.change for choice in self.chosen(plan) if isinstance(choice.change, Cut)]
+    def cuts(self, plan: Array, refitted: bool = True) -> list[Cut]:
+        changes = (choice.change for choice in self.chosen(plan))
+        return [change for change in changes if isinstance(change, Cut) and change.refitted == refitted]
+
+    def rewriter_for(self, plan: Array) -> Rewriter:
+        """It also makes the plan's cuts that are not refitted."""
+        if cuts := self.cuts(plan, refitted=False):
+            return replace(self.rewriter, last_edit=partial(self.techniques.apply_last, cuts))
+        return self.rewriter
 
     def restructures(self, plan: Array) -> bool:
         """Whether its layers have to be refitted."""
-        return any(choice.change for choice in self.chosen(plan))
+        return bool(self.cuts(plan)) or any(setting.approximation for setting in self.settings(plan).values())
 
     def rounding_menus(self) -> list[list[int]]:
         """The options of each node that keep the structure. Pins may leave a node none."""

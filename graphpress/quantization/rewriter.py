@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -52,6 +52,7 @@ class Rewriter:
     spill: Spill | None = None  # for a large model
     tensor_info: TensorInfo | None = None  # of the original; without them, no work is left out or fused
     fused: bool = False  # whether attention is
+    last_edit: Callable[[Network], Network] | None = None  # of the rounded network; attention is then not fused
 
     @cached_property
     def one_token(self) -> OneToken:
@@ -137,7 +138,9 @@ class Rewriter:
     def build(self, precisions: Precisions) -> bytes:
         draft = self.draft(precisions)
         network = draft.network
-        if self.fused and self.tensor_info:
+        if self.last_edit:
+            network = self.last_edit(network)
+        elif self.fused and self.tensor_info:
             network = fuse_attention(network, self.tensor_info)
         if self.staging_bytes:
             network = in_stages(network, draft.deferred)

@@ -47,6 +47,7 @@ class Site:
 @dataclass(frozen=True)
 class Cut:
     technique: ClassVar[str]
+    refitted: ClassVar[bool] = True  # if not, it is made last, in the network that is rounded already
     name: str
     keep: float  # the share of the site that stays
 

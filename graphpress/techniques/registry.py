@@ -12,6 +12,7 @@ from graphpress.techniques.low_rank import LowRankTechnique
 from graphpress.techniques.options import TechniqueOptions
 from graphpress.techniques.perforation import PerforationTechnique
 from graphpress.techniques.pruning.technique import Pruning
+from graphpress.techniques.tokens.technique import Tokens
 from graphpress.util.arrays import Array
 from graphpress.workload.workload import Workload
 
@@ -20,6 +21,7 @@ REGISTRY: dict[str, type[Technique[Any]]] = {
     "low-rank": LowRankTechnique,
     "perforation": PerforationTechnique,
     "sampling": FilterSamplingTechnique,
+    "tokens": Tokens,
 }
 
 
@@ -34,6 +36,12 @@ class Techniques:
 
     def __repr__(self) -> str:
         return f"Techniques({self.options})"  # a part of cached steps' keys
+
+    def apply_last(self, cuts: Sequence[Cut], network: Network) -> Network:
+        """For the cuts that are not refitted."""
+        for cut in cuts:
+            network, _ = self.of_groups[cut.technique].apply(network, [cut])
+        return network
 
     def apply(self, cuts: Sequence[Cut]) -> tuple[Network, dict[int, Array]]:
         """The original after these cuts, and which output channels stay of each layer that they touch."""

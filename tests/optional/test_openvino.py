@@ -15,10 +15,13 @@ from graphpress.network.writer import Writer
 from graphpress.quantization.formats.packing import LONG_WORDS_FROM, WORDS_FROM, pack
 from graphpress.quantization.formats.per_channel import BITS, computes_of, per_channel
 from graphpress.quantization.variable_length import Census, Layout
+from graphpress.techniques.tokens.merging import merged
+from graphpress.techniques.tokens.stack import find_stack
 from tests.optional.runtime_cases import each_setting, error
 from tests.support.codes import KINDS, decoder_model, drawn_codes
 from tests.support.problems import residual_cnn, text_classifier, tiny
 from tests.support.texts import masked_classifier, padded_texts
+from tests.support.vision_transformers import VisionTransformer
 
 
 @pytest.fixture
@@ -94,3 +97,13 @@ def test_skipped_padding_changes_no_answer(on_openvino):
     original = open_session(net.model.SerializeToString())
     wanted = np.concatenate([original.run(None, feed)[0] for feed in feeds])
     np.testing.assert_allclose(on_openvino(replace(rewriter, tensor_info=seen).build({}), feeds), wanted, atol=1e-5)
+
+
+def test_the_same_tokens_are_merged(on_openvino):
+    net = VisionTransformer(special=2).exported(6)
+    network = simplify(net.model)
+    stack = replace(find_stack(network, gather_tensor_info(network, net.feeds[0])), special=2)
+    model = merged(network, stack, (12, 5)).to_model().SerializeToString()
+    np.testing.assert_allclose(
+        on_openvino(model, [*net.feeds, net.data]), np.tile(net.outputs(model), (2, 1)), atol=1e-4
+    )

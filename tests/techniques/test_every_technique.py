@@ -28,6 +28,7 @@ from graphpress.workload.options import Inputs
 from tests.support.commands import compress
 from tests.support.problems import tiny
 from tests.support.toy_technique import ToyTechnique
+from tests.support.vision_transformers import VisionTransformer
 
 WITH_TOY = REGISTRY | {"toy": ToyTechnique}
 
@@ -40,8 +41,10 @@ def toy_registered():
 
 
 @pytest.fixture(scope="module")
-def net():
-    """Every technique has a site in it."""
+def net(name):
+    """The technique has a site in it."""
+    if name == "tokens":
+        return VisionTransformer().exported()
     return tiny(
         """g (float[n, 8, 8, 8] image) => (float[n, 32] embedding) {
             [first] a = Conv <pads = [1, 1, 1, 1]> (image, w0, b0)
@@ -61,17 +64,22 @@ def net():
 
 
 @pytest.fixture(scope="module", params=WITH_TOY)
-def profiled(request, net, tmp_path_factory):
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def profiled(name, net, tmp_path_factory):
     """A technique's name, and a builder of the plans that use it alone."""
     path = tmp_path_factory.mktemp("technique")
     model, data = net.save(path)
     folder = RunFolder(COMPRESSION, path / "out", False, [model, data])
     with folder.running(), start_run(RunOptions(quiet=True), 0, folder, Clock()) as run:
         work = load_workload(Inputs(input=model, data=data), Deployment(), run, Demands())
-        space = make_search_space(SpaceOptions(techniques=frozenset({request.param})), work, ["macs"], [])
+        space = make_search_space(SpaceOptions(techniques=frozenset({name})), work, ["macs"], [])
         profile = add_structure(profile_precision(work, space, run), work, space, run)
         with closing(Builder(work, finish_profile(profile, work, space, run), FinetuningOptions(), run, True)) as built:
-            yield request.param, built
+            yield name, built
 
 
 def changes_of(profile):

@@ -1,0 +1,1 @@
+"""Merging the tokens of a vision transformer."""
