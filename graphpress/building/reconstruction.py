@@ -30,6 +30,7 @@ from graphpress.techniques.editor import Edited, Editor, matrix_of
 from graphpress.techniques.least_squares import Regression
 from graphpress.util.arrays import Array
 from graphpress.util.parallel import parallel_map
+from graphpress.workload.model import Model
 from graphpress.workload.workload import Workload
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
@@ -48,7 +49,8 @@ def refit_layers(
     work: Workload, profile: Profile, plan: Array, settings: Settings, feeds: Samples, tick: Callable[[], object]
 ) -> Fitted:
     """`tick` is called after each layer."""
-    fitting = _Fitting(work, *profile.techniques.apply(profile.cuts(plan)), feeds)
+    cuts = profile.cuts(plan)
+    fitting = _Fitting(work, profile.techniques.teacher(cuts), *profile.techniques.apply(cuts), feeds)
     quantized: dict[str, QuantizedWeights] = {}
     for index, layer in enumerate(work.model.layers):
         if index not in fitting.editor.layers:  # its block is dropped
@@ -76,18 +78,20 @@ def assemble(fitted: Fitted, settings: Settings, feeds: Samples, like: Rewriter)
 
 
 class _Fitting:
-    def __init__(self, work: Workload, network: Network, channels: dict[int, Array], feeds: Samples) -> None:
-        """`network` is the original after the plan's cuts, and `channels` says which outputs of its layers stay."""
-        self._model, self._network, self._kept = work.model, network, channels
+    def __init__(
+        self, work: Workload, model: Model, network: Network, channels: dict[int, Array], feeds: Samples
+    ) -> None:
+        """`network` is `model` after the plan's cuts, and `channels` says which outputs of its layers stay."""
+        self._model, self._network, self._kept = model, network, channels
         self._bundles = work.bundler.for_fitting(feeds)
         self._masks = list(map(real_tokens, self._bundles)) if feeds.real_tokens(feeds.first) is not None else []
-        self.editor = Editor(self._network, work.model.layers, work.model.tensor_info)
+        self.editor = Editor(self._network, model.layers, model.tensor_info)
         self._original, self._compressed = Walker(self._bundles), Walker(self._bundles)
         self._original_at = self._compressed_at = 0
         self._siblings: dict[str, QuantizedWeights] = {}  # by input, of the first whole dense layer that rounds it
-        self._readers = work.model.network.readers()
+        self._readers = model.network.readers()
         # Early layers have large activations and many positions each, so they get by with fewer samples.
-        sizes = [1 + self._state_bytes(layer.positions[0]) // work.serving.batch for layer in work.model.layers]
+        sizes = [1 + self._state_bytes(layer.positions[0]) // work.serving.batch for layer in model.layers]
         self._counts = [max(4, int(STATE_BYTES / size)) for size in np.maximum.accumulate(sizes[::-1])[::-1]]
 
     def _state_bytes(self, position: int) -> int:

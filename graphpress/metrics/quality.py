@@ -50,6 +50,16 @@ class FullLength:
 
 
 @dataclass(frozen=True)
+class OtherSize:
+    """The loss on a few samples that are made smaller or larger, where the model leaves their size free."""
+
+    size: str  # such as 160x160, or 12 tokens
+    samples: int
+    loss: Estimate | None  # none if it fails there, though the original runs
+    points: float  # as those of FullLength
+
+
+@dataclass(frozen=True)
 class TaskFigure:
     """One by which the task's own field reports results, such as the word error rate."""
 
@@ -82,12 +92,26 @@ class Quality:
     full_length: FullLength | None = None
     task: tuple[TaskFigure, ...] = ()
     worst: int = 0  # the number of the feed whose answer has changed most
+    other_sizes: tuple[OtherSize, ...] = ()
+
+    @property
+    def points_elsewhere(self) -> float:
+        """The drop that inputs of other sizes show at the least."""
+        return max((x.points for x in (self.full_length, *self.other_sizes) if x), default=0.0)
+
+    @property
+    def loss_elsewhere(self) -> float:
+        """By how much the loss at other sizes is clearly above this one, on average."""
+        excesses = [max(x.loss.low - self.loss.high, 0.0) for x in self.other_sizes if x.loss]
+        return sum(excesses) / max(len(excesses), 1)
 
     def holds(self, max_drop: float | None) -> bool:
         """The verdict of the search, of a replay and of `measure`."""
+        if not all(x.loss for x in self.other_sizes):
+            return False
         if self.dead or max_drop is None:
             return not self.dead
-        if self.full_length and self.full_length.points > max_drop:
+        if self.points_elsewhere > max_drop:
             return False
         return all(max(x.bound.high, x.drop.value) <= max_drop + 1e-9 for x in (self, *self.readings))
 
@@ -95,9 +119,14 @@ class Quality:
         """Why it does not hold, as a clause; empty if it does."""
         if self.holds(max_drop):
             return ""
+        if failed := [x.size for x in self.other_sizes if not x.loss]:
+            return f"it fails on inputs of {failed[0]}, which the original takes"
         if self.dead or max_drop is None:
             return f"it is of no use, as {DEAD}"
-        if (long := self.full_length) and replace(self, full_length=None).holds(max_drop):
+        if self.other_sizes and replace(self, other_sizes=()).holds(max_drop):
+            other = max(self.other_sizes, key=lambda x: x.points)
+            return f"its loss on inputs of {other.size} stands for a drop of {other.points:.3g} or more"
+        if (long := self.full_length) and replace(self, full_length=None, other_sizes=()).holds(max_drop):
             return f"its loss on texts of {long.tokens} tokens stands for a drop of {long.points:.3g} or more"
         worst = max((self, *self.readings), key=lambda x: max(x.bound.high, x.drop.value))
         found = f"its drop is {worst.drop.value:.3g} {worst.drop_name} on {self.samples} samples"

@@ -124,6 +124,9 @@ def _find_regions(
 
 
 def _runs_in_int8(network: Network, node: onnx.NodeProto) -> bool:
+    if is_op(node, "Resize"):  # only one that shrinks, as a lower resolution does
+        scales = network.constants.get(node.input[2]) if len(node.input) == 3 else None
+        return scales is not None and bool((scales <= 1).all()) and attribute(node, "mode") == b"linear"
     if not is_op(node, *RESCALING_OPS, *SELECTING_OPS, *CLAMPING_OPS) or fuses_wrongly(node):
         return False
     if is_op(node, "MaxPool") and len(node.output) > 1:

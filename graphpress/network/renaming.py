@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from onnx import GraphProto, NodeProto
 
-from graphpress.network.network import Names, Network, subgraphs, walk
+from graphpress.network.network import Names, Network, copy_node, is_op, subgraphs, walk
 
 
 def rename(nodes: Iterable[NodeProto], new: Mapping[str, str]) -> None:
@@ -22,6 +22,19 @@ def _rename_declarations(graph: GraphProto, new: Mapping[str, str]) -> None:
     del graph.value_info[:]  # runtimes infer these again
     for value in (*graph.input, *graph.output, *graph.initializer):
         value.name = new.get(value.name, value.name)
+
+
+def without_copies(network: Network) -> Network:
+    """Readers of an Identity read its input instead. It would end a run of nodes in int8."""
+    nodes, sources = [], dict[str, str]()
+    for node in map(copy_node, network.nodes):
+        if sources:
+            rename([node], sources)
+        if is_op(node, "Identity") and node.output[0] not in network.outputs and node.input[0] not in network.constants:
+            sources[node.output[0]] = node.input[0]
+        else:
+            nodes.append(node)
+    return Network(nodes, network.constants, network.shell)
 
 
 def make_names_unique(network: Network) -> None:

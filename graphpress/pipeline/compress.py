@@ -92,7 +92,7 @@ def profile_request(request: Request, work: Workload, run: Run) -> Profile:
     profile = profile_precision(work, space, run)
     if wants_structure(profile, work, space, goal, run):
         run.clock.expect(*STRUCTURE)
-        space = space.grown(work.deployment)
+        space = space.grown(work.deployment, goal.is_default)
     profile = finish_profile(add_structure(profile, work, space, run), work, space, run)
     run.folder.write("graph.json", graph_text(profile.graph))  # it is worth having even if the run stops here
     if work.model.exported:

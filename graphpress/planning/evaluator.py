@@ -15,6 +15,7 @@ from graphpress.measure.runtime import resident_bytes
 from graphpress.measure.serving import answerer
 from graphpress.measure.spread import Timing
 from graphpress.metrics.quality import Quality
+from graphpress.planning.other_sizes import OtherSizes
 from graphpress.planning.trial import Measurement, Trial
 from graphpress.run.services import Run
 from graphpress.util.arrays import Array
@@ -32,6 +33,7 @@ class Evaluator:
         self.builder, self.work, self.profile, self._run = builder, builder.work, builder.profile, run
         self.stopwatches = self.work.stopwatches.at(self.work.original_ms)
         self.measured: dict[bytes, tuple[Array, Measurement]] = {}  # by plan, as it is built without fine-tuning
+        self._other_sizes = OtherSizes(self.work)
         self._losses: dict[bytes, float] = {}
         self._timing_s = run.clock.allot("rounds").part("timing").seconds(TIMING_SECONDS)
 
@@ -81,7 +83,11 @@ class Evaluator:
 
     def _measured(self, plan: Array, model: bytes, label: str, hopeless: Hopeless | None = None) -> Measurement:
         costs, timing = self._costs(plan, model)
-        return Measurement(costs, self._quality(model, label, hopeless) if self.work.has_data else None, timing)
+        quality = self._quality(model, label, hopeless) if self.work.has_data else None
+        if quality and self.profile.restructures(plan):
+            with self._run.clock.stage("measure"):
+                quality = self._other_sizes.checked(quality, model)
+        return Measurement(costs, quality, timing)
 
     def _costs(self, plan: Array | None, model: bytes) -> tuple[Costs, Timing | None]:
         """All are measured, but for the latency on another device."""

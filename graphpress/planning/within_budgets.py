@@ -45,10 +45,11 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None, price: flo
         over = overshoot(trial.costs, budgets) > 1
         # The noise of a timing must not outweigh a loss, so the graph's figure counts.
         time_loss = price * float(trials[-1].tables.totals(trial.plan)[COLUMNS["latency_ms"]]) if price else 0.0
+        loss = trial.loss + (trial.quality.loss_elsewhere if trial.quality else 0.0)
         return (
             max(overshoot(trial.costs, with_noise(budgets)), 1),
             not trial.holds(max_drop),
-            trial.loss * (NOISY_LOSS if over else 1) + time_loss,
+            loss * (NOISY_LOSS if over else 1) + time_loss,
             over,
         )
 

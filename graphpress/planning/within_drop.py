@@ -2,6 +2,9 @@
 
 The inner problem stays the same, least loss within budgets, and the rounds bracket the budgets. They steer by the
 bound on the drop, which is smooth, since accuracy itself is too noisy to bisect on.
+
+A lower resolution, fewer tokens or a dropped block can move the scores far more than the answers, so under a floor
+their losses count with a weight, which the measured drops set.
 """
 
 from __future__ import annotations
@@ -10,8 +13,9 @@ import math
 from dataclasses import dataclass
 
 from graphpress.graph.graph import Costs
-from graphpress.graph.tables import LOSS
+from graphpress.graph.tables import LOSS, Tables
 from graphpress.metrics.quality import Quality
+from graphpress.planning.drop_weight import fitted_weight, share_of_work_cuts, weighted
 from graphpress.planning.front import int8_totals, plan_on_front
 from graphpress.planning.goal import Goal
 from graphpress.planning.loop import Rounds
@@ -76,15 +80,21 @@ class WithinDrop(Goal):
 
     def _aims(self, rounds: Rounds, loss: float) -> tuple[Array, Costs]:
         """The cheapest plan that is predicted at this loss, and the budgets of a round that it is a witness of."""
-        plan = plan_on_front(rounds.tables, loss, self.minimize)
+        tables, weight = rounds.tables, self._weight(rounds)
+        plan = plan_on_front(Tables(weighted(tables.graph, weight)) if weight != 1 else tables, loss, self.minimize)
         return plan, rounds.costs_of(plan, self.minimize)
+
+    def _weight(self, rounds: Rounds) -> float:
+        if self.max_drop is None or not any(rounds.tables.graph.multiplied_by):
+            return 1.0
+        trials = [(x.quality, share_of_work_cuts(x)) for x in rounds.trials if x.quality and not x.quality.dead]
+        points = [(quality.loss.value, self._share_used(quality), part) for quality, part in trials]
+        return fitted_weight(points)
 
     def _share_used(self, quality: Quality) -> float:
         if self.max_drop is None:
             return quality.default_share
-        return max(quality.bound.high, quality.full_length.points if quality.full_length else 0) / max(
-            self.max_drop, 1e-9
-        )
+        return max(quality.bound.high, quality.points_elsewhere) / max(self.max_drop, 1e-9)
 
     def _accepted(self, rounds: Rounds) -> list[Trial]:
         """Cheapest first."""
@@ -123,13 +133,14 @@ class WithinDrop(Goal):
         return WORTH_A_SLOW_ROUND if rounds.evaluator.work.scorer.is_slow else WORTH_A_ROUND
 
     def _next_loss(self, rounds: Rounds, target: float) -> float:
-        accepted = self._accepted(rounds)
-        low = max((trial.loss for trial in accepted), default=0.0)
-        failed = [x for trial in rounds.trials if trial not in accepted and (x := trial.quality) and trial.loss > low]
+        accepted, weight = self._accepted(rounds), self._weight(rounds)
+        losses = {x: x.loss * (1 - (1 - weight) * share_of_work_cuts(x)) for x in rounds.trials}
+        low = max((losses[trial] for trial in accepted), default=0.0)
+        failed = [(loss, x.quality) for x, loss in losses.items() if x not in accepted and x.quality and loss > low]
         # On few samples, one wrong answer breaks a floor that the bound keeps. That says nothing of other plans.
-        unlucky = [x.loss.value for x in failed if not x.dead and self._share_used(x) <= 1]
-        high = min((x.loss.value for x in failed if x.loss.value not in unlucky), default=math.inf)
-        points = [(x.loss.value, self._share_used(x)) for trial in rounds.trials if (x := trial.quality)]
+        unlucky = [loss for loss, quality in failed if not quality.dead and self._share_used(quality) <= 1]
+        high = min((loss for loss, _ in failed if loss not in unlucky), default=math.inf)
+        points = [(loss, self._share_used(x.quality)) for x, loss in losses.items() if x.quality]
         wanted = min(max(SAFETY * _loss_at_limit(points), target / MAX_STEP), target * MAX_STEP)
         if wanted * CLOSE_ENOUGH >= high:
             wanted = math.sqrt(low * high) if low else min(wanted, high / CLOSE_ENOUGH ** len(failed))

@@ -19,7 +19,7 @@ from graphpress.quantization.formats.floats import original_precision
 from graphpress.quantization.formats.interface import Precision
 from graphpress.quantization.formats.registry import parse_precision, precisions_for
 from graphpress.techniques.approximation import Approximation, Setting
-from graphpress.techniques.interface import Change, Cut, Technique
+from graphpress.techniques.interface import Change, Cut, Technique, WorkTechnique
 from graphpress.techniques.registry import REGISTRY, Techniques
 from graphpress.util.arrays import Array
 from graphpress.workload.model import Model
@@ -51,10 +51,16 @@ class SearchSpace:
     budgeted: frozenset[str] = field(repr=False)  # the costs that have budgets; no part of a cached step's key
     may_grow: bool = field(repr=False)  # whether the user has left the techniques to the run
 
-    def grown(self, deployment: Deployment) -> SearchSpace:
-        """With all techniques that can pay here. Unasked, no MAC is saved at the price of time."""
-        saves_work = (self.timed or "macs" in self.budgeted) and deployment.target in (None, "x86")
-        names = {name for name, technique in REGISTRY.items() if saves_work or not technique.for_speed}
+    def grown(self, deployment: Deployment, is_default: bool = False) -> SearchSpace:
+        """With all techniques that can pay here. Unasked, no MAC is saved at the price of time.
+
+        Whole layers and positions are given up only for a speed that the user has asked for.
+        """
+        saves_work = self.timed or "macs" in self.budgeted
+        on_x86 = saves_work and deployment.target in (None, "x86")
+        names = {name for name, technique in REGISTRY.items() if on_x86 or not technique.for_speed}
+        if is_default or not saves_work:
+            names -= {name for name, technique in REGISTRY.items() if issubclass(technique, WorkTechnique)}
         return replace(self, techniques=frozenset({"precision", *names}), timed=True)
 
     def wants(self, technique: str) -> bool:

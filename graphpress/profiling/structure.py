@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphpress.graph.graph import COSTS, WIDTH, Node
+import numpy as np
+
+from graphpress.graph.graph import COSTS, WIDTH, Interaction, Node
 from graphpress.measure.probes import Probe
 from graphpress.network.network import Network
 from graphpress.profiling.precision import layer_option
-from graphpress.profiling.profile import Choice, Profile, option_for
+from graphpress.profiling.profile import Choice, Profile, option_for, short
 from graphpress.profiling.search_space import SearchSpace
 from graphpress.profiling.structure_costs import approximation_costs, scaled_layers
 from graphpress.profiling.work_costs import work_effects
 from graphpress.techniques.editor import Editor
 from graphpress.techniques.evidence import Evidence
 from graphpress.techniques.interface import Change, Cut, Site, Technique
+from graphpress.util.clock import Allowance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 from graphpress.workload.workload import Workload
+
+PAIRED_BLOCKS = 6
+
+Losses = dict[str, dict[Any, float]]  # by site and change
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,8 @@ def add_approximations(work: Workload, profile: Profile, space: SearchSpace, pro
     paying = {(index, setting.approximation) for index, setting in costs}
     menus = [replace(m, changes=[x for x in m.changes if (m.site.layer, x) in paying]) for m in menus]
     menus = [menu for menu in menus if menu.changes]
-    losses = _losses(menus, profile, evidence, progress, "approximations", "approximations' losses")
+    allowance = progress.clock.allot("approximations' losses")
+    losses, _ = _losses(menus, profile, evidence, progress, "approximations", allowance)
 
     nodes, choices = list(profile.graph.nodes), [list(some) for some in profile.choices]
     for (index, setting), amounts in costs.items():
@@ -65,7 +74,9 @@ def add_cuts(work: Workload, profile: Profile, space: SearchSpace, progress: Pro
     if not menus:
         return profile
     menus.sort(key=lambda menu: bool(menu.site.multiplied))
-    losses = _losses(menus, profile, evidence, progress, "ranking", "cuts' losses")
+    allowance = progress.clock.allot("cuts' losses")
+    losses, feeds = _losses(menus, profile, evidence, progress, "ranking", allowance)
+    together = _pair_losses(menus, losses, profile, evidence, feeds, allowance)
     of_channels = [menu for menu in menus if not menu.site.multiplied]
     of_work = {menu.site.id: (menu.site, list(losses[menu.site.id])) for menu in menus if menu.site.multiplied}
     effects = work_effects(work, profile, list(of_work.values()), progress)
@@ -80,7 +91,8 @@ def add_cuts(work: Workload, profile: Profile, space: SearchSpace, progress: Pro
             costs, multiplies = effects.get((site.id, choice.value.name), ({}, {}))
             options.append(replace(option_for(choice, dict.fromkeys(COSTS, 0.0) | costs), multiplies=multiplies))
         nodes.append(Node(site.id, WIDTH, tuple(options), site.shape))
-    return replace(profile, graph=replace(profile.graph, nodes=tuple(nodes)), choices=choices)
+    graph = replace(profile.graph, nodes=tuple(nodes), interactions=_interactions(nodes, together))
+    return replace(profile, graph=graph, choices=choices)
 
 
 def _menus(techniques: Mapping[str, Technique[Any]], space: SearchSpace, evidence: Evidence) -> list[Menu]:
@@ -99,21 +111,21 @@ def _menus(techniques: Mapping[str, Technique[Any]], space: SearchSpace, evidenc
 
 
 def _losses(
-    menus: list[Menu], profile: Profile, evidence: Evidence, progress: Progress, stage: str, timed_as: str
-) -> dict[str, dict[Any, float]]:
-    """By site and change. Every change gets an error, and a few probes say how much loss an error brings."""
-    allowance = progress.clock.allot(timed_as)
+    menus: list[Menu], profile: Profile, evidence: Evidence, progress: Progress, stage: str, allowance: Allowance
+) -> tuple[Losses, int]:
+    """With the feeds of each probe. Every change gets an error, and a few probes say how much loss an error brings."""
     with progress.stage(stage, len(menus), "sites") as bar:
         assessed = parallel_map(lambda menu: menu.technique.assess(menu.site, menu.changes, evidence), menus, 4)
         errors = list(counted(assessed, bar))
     found = [(m, some, m.technique.to_probe(some)) for m, some in zip(menus, errors, strict=True)]
     probes = [change_probe(profile, evidence, menu.site.id, x) for menu, _, probed in found for x in probed]
     prober = profile.findings.prober
-    measured = prober.losses(probes, prober.feeds_for(len(probes), allowance), "losses of changes")
-    losses: dict[str, dict[Any, float]] = defaultdict(dict)
+    feeds = prober.feeds_for(len(probes), allowance)
+    measured = prober.losses(probes, feeds, "losses of changes")
+    losses: Losses = defaultdict(dict)
     for menu, by_change, probed in found:
         losses[menu.site.id] |= menu.technique.losses(by_change, {x: measured[menu.site.id, x] for x in probed})
-    return losses
+    return losses, feeds
 
 
 def change_probe(profile: Profile, evidence: Evidence, site_id: str, change: Change) -> Probe:
@@ -131,6 +143,46 @@ def change_probe(profile: Profile, evidence: Evidence, site_id: str, change: Cha
         technique.sketch(editor, site, change, evidence)
         return editor.piece()
 
-    if site.multiplied:
-        return Probe((site_id, change), range(len(model.network.nodes)), whole)
-    return Probe((site_id, change), [x for index in site.inputs for x in model.layers[index].all_positions], piece)
+    positions = [*site.positions, *(x for index in site.inputs for x in model.layers[index].all_positions)]
+    if positions:
+        return Probe((site_id, change), positions, piece)
+    return Probe((site_id, change), range(len(model.network.nodes)), whole)
+
+
+def _pair_probe(evidence: Evidence, menus: Sequence[Menu]) -> Probe:
+    """With the last change of each."""
+
+    def piece(span: range) -> Network:
+        editor = Editor(evidence.model.network, evidence.model.layers, evidence.model.tensor_info)
+        for menu in menus:
+            menu.technique.sketch(editor, menu.site, menu.changes[-1], evidence)
+        return editor.piece(span)
+
+    return Probe(tuple(menu.site.id for menu in menus), [x for menu in menus for x in menu.site.positions], piece)
+
+
+def _pair_losses(
+    menus: list[Menu], losses: Losses, profile: Profile, evidence: Evidence, feeds: int, allowance: Allowance
+) -> dict[Hashable, float]:
+    """By the ids of two blocks, the loss when both are dropped. One often stands in for its neighbour.
+
+    Only the blocks that lose least are likely to go, so each of those is tried with the next.
+    """
+    blocks = [menu for menu in menus if not menu.changes[-1].keep]
+    cheapest = sorted(blocks, key=lambda menu: losses[menu.site.id][menu.changes[-1]])[:PAIRED_BLOCKS]
+    pairs = itertools.pairwise(sorted(cheapest, key=lambda menu: menu.site.positions))
+    probes = [_pair_probe(evidence, pair) for pair in pairs]
+    return profile.findings.prober.losses(probes, feeds, "losses of pairs", allowance)
+
+
+def _interactions(nodes: list[Node], together: dict[Hashable, float]) -> tuple[Interaction, ...]:
+    """What a pair loses beyond its two losses. A few samples cannot show that it loses less."""
+    indices, found = {node.id: index for index, node in enumerate(nodes)}, []
+    for ids, loss in together.items():
+        assert isinstance(ids, tuple)
+        first, second = (nodes[indices[name]] for name in ids)
+        table = np.zeros((len(first.options), len(second.options)))
+        table[-1, -1] = short(loss - first.options[-1].loss - second.options[-1].loss)
+        if table[-1, -1] > 0:
+            found.append(Interaction((indices[first.id], indices[second.id]), table.tolist()))
+    return tuple(found)

@@ -21,7 +21,11 @@ def breakdown_section(result: Result, nodes: list[Styled]) -> Element:
     layers = [node for node in nodes if node.layer["op"] != WIDTH]
     widths = [node for node in nodes if node.layer["op"] == WIDTH]
     tables = [
-        _folded(f"{counted(len(widths), 'width')}: channels that shrink together", _width_rows(widths), widths),
+        _folded(
+            f"{counted(len(widths), 'width')}: channels, positions or blocks that go together",
+            _width_rows(widths),
+            widths,
+        ),
         _folded(f"{counted(len(layers), 'layer')}, in the model's order", _layer_rows(result, layers), layers),
     ]
     return section("layers", "Where it goes, by layer", note, tag("div.panels", *panels), *tables)

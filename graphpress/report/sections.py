@@ -248,4 +248,8 @@ def _quality_rows(quality: Result, max_drop: float | None, source: str) -> list[
         value, low, high = (f"{long['loss'][part]:.3g}" for part in ("value", "low", "high"))
         joined = f"measured on {long['samples']} texts joined from the samples"
         rows.append([f"the same at {long['tokens']} tokens", "", value, f"{low} to {high}", "", joined])
+    for other in quality.get("other_sizes", ()):
+        loss, resized = other["loss"], f"measured on {other['samples']} samples brought to that size"
+        figures = [f"{loss['value']:.3g}", f"{loss['low']:.3g} to {loss['high']:.3g}"] if loss else ["fails", ""]
+        rows.append([f"the same at {other['size']}", "", *figures, "", resized])
     return rows

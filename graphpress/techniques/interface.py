@@ -36,6 +36,7 @@ class Site:
     frozen: str = ""  # why nothing can be changed here
     shape: tuple[int, ...] = ()  # of a node of its own
     multiplied: tuple[int, ...] = ()  # the layers whose whole costs its cuts change
+    positions: tuple[int, ...] = ()  # of such a site, the nodes that `sketch` edits, if it needs no `apply` before it
 
     @property
     def layer(self) -> int:
@@ -168,6 +169,10 @@ class WorkTechnique(GroupTechnique[AnyCut]):
     the product of the cuts of all sites that reach one layer. So a choice that reaches all later layers, as a
     resolution does, is best one site whose cuts are whole schedules. Their losses are then measured whole, too.
     """
+
+    def teacher(self, network: Network, cuts: Sequence[AnyCut]) -> Network:
+        """The network whose layers' outputs are refitted to. It keeps the original's layers and tensors' names."""
+        return network
 
     def assess(self, site: Site, changes: Sequence[AnyCut], evidence: Evidence) -> dict[AnyCut, float]:
         return {cut: 1 - cut.keep for cut in changes}

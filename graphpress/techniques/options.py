@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from graphpress.util.options import number, one_of, option, pair
 
-TECHNIQUES = ("precision", "pruning", "low-rank", "perforation", "sampling", "tokens")  # precision, then the registry's
+# Precision, then the registry's.
+TECHNIQUES = ("precision", "pruning", "low-rank", "perforation", "sampling", "blocks", "resolution", "tokens")
 RANKINGS = ("second-order", "l1")
 
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from graphpress.network.layers import find_layers
 from graphpress.network.network import Network
+from graphpress.techniques.blocks import Blocks
 from graphpress.techniques.filter_sampling import FilterSamplingTechnique
-from graphpress.techniques.interface import Cut, GroupTechnique, LayerTechnique, Technique
+from graphpress.techniques.interface import Cut, GroupTechnique, LayerTechnique, Technique, WorkTechnique
 from graphpress.techniques.low_rank import LowRankTechnique
 from graphpress.techniques.options import TechniqueOptions
 from graphpress.techniques.perforation import PerforationTechnique
 from graphpress.techniques.pruning.technique import Pruning
+from graphpress.techniques.resolution import Resolution
 from graphpress.techniques.tokens.technique import Tokens
 from graphpress.util.arrays import Array
+from graphpress.workload.model import Model
 from graphpress.workload.workload import Workload
 
 REGISTRY: dict[str, type[Technique[Any]]] = {
@@ -21,6 +26,8 @@ REGISTRY: dict[str, type[Technique[Any]]] = {
     "low-rank": LowRankTechnique,
     "perforation": PerforationTechnique,
     "sampling": FilterSamplingTechnique,
+    "blocks": Blocks,
+    "resolution": Resolution,
     "tokens": Tokens,
 }
 
@@ -29,7 +36,7 @@ class Techniques:
     """The registry's techniques for one model."""
 
     def __init__(self, work: Workload, options: TechniqueOptions) -> None:
-        self.options, self._original = options, work.model.network
+        self.options, self._model = options, work.model
         self.by_name = {name: technique(work, options) for name, technique in REGISTRY.items()}
         self.of_layers = {name: x for name, x in self.by_name.items() if isinstance(x, LayerTechnique)}
         self.of_groups = {name: x for name, x in self.by_name.items() if isinstance(x, GroupTechnique)}
@@ -45,9 +52,20 @@ class Techniques:
 
     def apply(self, cuts: Sequence[Cut]) -> tuple[Network, dict[int, Array]]:
         """The original after these cuts, and which output channels stay of each layer that they touch."""
-        network, channels = self._original, dict[int, Array]()
+        network, channels = self._model.network, dict[int, Array]()
         for name, technique in self.of_groups.items():
             if own := [cut for cut in cuts if cut.technique == name]:
                 network, kept = technique.apply(network, own)
                 channels |= kept
         return network, channels
+
+    def teacher(self, cuts: Sequence[Cut]) -> Model:
+        """The model whose layers' outputs a plan with these cuts is refitted to."""
+        network = self._model.network
+        for name, technique in self.of_groups.items():
+            if isinstance(technique, WorkTechnique) and (own := [cut for cut in cuts if cut.technique == name]):
+                network = technique.teacher(network, own)
+        if network is self._model.network:
+            return self._model
+        by_weight = {layer.weight: layer for layer in find_layers(network)[0]}
+        return replace(self._model, network=network, layers=[by_weight[x.weight] for x in self._model.layers])

@@ -1,4 +1,6 @@
-"""A small model with its samples, loaded as a run loads them."""
+"""A tiny model as a run loads it."""
+
+from contextlib import contextmanager
 
 from graphpress.deploy.options import Deployment
 from graphpress.run.folder import RunFolder
@@ -10,8 +12,9 @@ from graphpress.workload.loading import Demands, load_workload
 from graphpress.workload.options import Inputs
 
 
-def workload_of(net, path, **demands):
+@contextmanager
+def loaded(net, path):
     model, data = net.save(path)
     folder = RunFolder(COMPRESSION, path / "out", False, [model, data])
-    with folder.running(), start_run(RunOptions(quiet=True), 0, folder, Clock()) as run:
-        return load_workload(Inputs(input=model, data=data), Deployment(), run, Demands(**demands))
+    with folder.running(), start_run(RunOptions(quiet=True), 0, folder, Clock()) as services:
+        yield load_workload(Inputs(input=model, data=data), Deployment(), services, Demands())

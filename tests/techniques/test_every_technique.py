@@ -26,6 +26,7 @@ from graphpress.util.clock import Clock
 from graphpress.workload.loading import Demands, load_workload
 from graphpress.workload.options import Inputs
 from tests.support.commands import compress
+from tests.support.images import small_resnet
 from tests.support.problems import tiny
 from tests.support.toy_technique import ToyTechnique
 from tests.support.vision_transformers import VisionTransformer
@@ -43,6 +44,8 @@ def toy_registered():
 @pytest.fixture(scope="module")
 def net(name):
     """The technique has a site in it."""
+    if name in ("blocks", "resolution"):
+        return small_resnet(24)
     if name == "tokens":
         return VisionTransformer().exported()
     return tiny(
@@ -135,6 +138,8 @@ def test_a_built_model_is_near_its_sketch_and_loses_no_more(profiled, net):
         sketch = probe.piece(range(len(work.model.network.nodes))).to_model().SerializeToString()
         built = builder.build(plan)
         assert 0 < net.error(built) < 1.02 * net.error(sketch)
+        if change.technique in ("blocks", "resolution"):
+            continue  # their sketch is not fitted at all, so the refit may take them far from it
         from_sketch = [np.linalg.norm(net.outputs(model) - net.outputs(sketch)) for model in (built, None)]
         assert from_sketch[0] < 0.8 * from_sketch[1]
 
