@@ -12,7 +12,7 @@ from graphpress.workload.splits import MIN_SAMPLES
 # From runs on ResNets and transformers. Work on the weights is counted in millions of them, and work on the samples in
 # passes of the original over one.
 USUAL_S, USUAL_S_PER_MILLION, USUAL_PASSES, VALIDATION_PASSES = 10, 1.2, 800, 4
-LEAST_S_PER_MILLION, LEAST_PASSES = 0.3, 100
+LEAST_S_PER_MILLION, LEAST_PASSES = 0.3, 60
 NBITS_BYTES = 0.5 + 4 / 64  # of a weight in MatMulNBits, with its group's scale
 DEFAULT_GOAL = "the smallest file at INT8's speed that loses about one point"
 

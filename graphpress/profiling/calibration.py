@@ -27,7 +27,8 @@ from graphpress.util.progress import counted
 from graphpress.workload.workload import Workload
 
 STATISTICS_SAMPLES, STATISTICS_TOKENS, STATISTICS_MACS = 256, 16_384, 4e11  # whichever takes the most samples
-MIN_SAMPLES = 16  # however short the time
+MIN_SAMPLES, MIN_LARGE_SAMPLES = 16, 2  # however short the time
+OVERRUN = 0.1  # of a time limit, which MIN_SAMPLES may take
 TIMING_SCALE = ActivationScale(0.1, 128)  # without data, static int8 is still timed, though never offered
 MADE_UP_DOUBT = 0.1  # of the variance of real inputs, which is taken to lie where made-up ones show none
 ROUNDING_FLOPS = 2e10  # per second; only to foresee whether a time limit leaves room for a layer's sweep
@@ -57,11 +58,11 @@ def round_layers(work: Workload, flow: Flow, fitting: Samples, grouped: bool, pi
     def gathered() -> Rounded:
         allowance = run.clock.allot("statistics")
         bundles, count = _samples(work, fitting, allowance)
-        seen = 0
+        least, seen = _least_feeds(work, fitting, allowance), 0
 
         def fed() -> Iterator[Feed]:
             nonlocal seen
-            for number in allowance.within(range(len(bundles)), len(bundles.first(fitting.feeds_for(MIN_SAMPLES)))):
+            for number in allowance.within(range(len(bundles)), len(bundles.first(least))):
                 seen += bundles.sizes[number] * fitting.batch
                 yield bundles[number]
 
@@ -92,9 +93,15 @@ def _samples(work: Workload, fitting: Samples, allowance: Allowance) -> tuple[Bu
     macs = work.model.macs
     samples = max(STATISTICS_SAMPLES, STATISTICS_TOKENS * fitting.worth / fitting.real_length)
     wanted = min(len(fitting), max(fitting.feeds_for(samples), int(STATISTICS_MACS * work.serving.batch / (macs + 1))))
-    feeds = allowance.count(2 * work.calibration_feed_seconds, wanted, fitting.feeds_for(MIN_SAMPLES))
+    feeds = allowance.count(2 * work.calibration_feed_seconds, wanted, _least_feeds(work, fitting, allowance))
     some = fitting.split(feeds)[0]
     return work.bundler.for_fitting(some), len(some.rows) if work.has_data else 0
+
+
+def _least_feeds(work: Workload, fitting: Samples, allowance: Allowance) -> int:
+    """Samples that take very long are large, so a few of them already give many rows."""
+    affordable = OVERRUN * allowance.clock.limit_s / (2 * work.calibration_feed_seconds)
+    return int(min(max(affordable, fitting.feeds_for(MIN_LARGE_SAMPLES)), fitting.feeds_for(MIN_SAMPLES)))
 
 
 def _in_parts(work: Workload, flow: Flow, fitting: Samples, grouped: bool, run: Run) -> Rounded:

@@ -33,6 +33,7 @@ QUICKEST = TIMED[1]
 UNTIMED = 1.2
 CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
 WARM_UP, MIN_RUNS, MAX_RUNS = 1, 4, 15
+LEAST_PASSES = 3 * (WARM_UP + MIN_RUNS + 6)  # float, int8 and their mix are each traced, and timed in three pairs
 STEPS = len(TIMED) + 2  # of progress: the original, each of TIMED, and the rest
 
 
@@ -87,12 +88,15 @@ class LatencyProfiler:
         self._converting_ms: list[float] = []  # per timed model
         self.latencies = Latencies()
         self._busy = False  # if so, it takes more runs to see each kernel undisturbed
+        self._hurried = False  # if so, a model runs only once after its warm-up, and that trace is its timing too
+        self._traced_ms = 0.0  # of the last model
 
     def run(
         self, tensor_info: TensorInfo, tick: Callable[[], object], allowance: Allowance, own_first: bool = False
     ) -> Latencies:
         """`tick` is called after each of STEPS. With `own_first`, ONNX Runtime's own operators are all timed."""
         self._busy = machine_is_busy(self._stopwatch.runtime.threads)
+        self._hurried = not allowance.fits(LEAST_PASSES * self._stopwatch.original_ms / 1e3)
         plans = kernel_plans(self._rewriter)
         certain = [FP32, QUICKEST, *(x for x in plans if own_first and not x.format.standard)]
         ordered = [*map(plans.pop, certain), *plans.values()]
@@ -155,14 +159,15 @@ class LatencyProfiler:
         return {owner: scale * ms for owner, ms in by_owner.items()}
 
     def _latency_ms(self, model: bytes) -> float:
-        return self._stopwatch.latency_ms(model, 0.6 * self._seconds)
+        return self._traced_ms if self._hurried else self._stopwatch.latency_ms(model, 0.6 * self._seconds)
 
     def _trace(self, precisions: Precisions) -> tuple[bytes, dict[int | None, float]]:
         """The model, and the least time of each layer's nodes in it."""
         tagged, stopwatch = Tagged(self._rewriter.draft(precisions)), self._stopwatch
         wanted = (1200 if self._busy else 400) * self._seconds / stopwatch.original_ms
-        runs = int(np.clip(wanted, MIN_RUNS, MAX_RUNS))
+        runs = 1 if self._hurried else int(np.clip(wanted, MIN_RUNS, MAX_RUNS))
         traces = trace_kernels(tagged.model, stopwatch.feed, WARM_UP + runs, stopwatch.runtime)[WARM_UP:]
+        self._traced_ms = min(sum(kernel.ms for kernel in trace) for trace in traces)
         converting_ms = [sum(kernel.ms for kernel in trace if kernel.op in CONVERTING_OPS) for trace in traces]
         self._converting_ms.append(min(converting_ms))
         sums = [tagged.sums(trace, lambda kernel: kernel.ms) for trace in traces]

@@ -123,10 +123,10 @@ def _anchor(work: Workload, rewriter: Rewriter, found: list[Sensitivity], macs: 
     precisions = {index: quickest(layer, int(WEIGHT_PROBE.bits)) for index, layer in enumerate(work.model.layers)}
     samples = work.validation.samples
     wanted = min(len(samples), max(samples.feeds_for(MIN_ANCHOR_SAMPLES), int(ANCHOR_MACS / (macs + 1))))
-    allowance = progress.clock.allot("anchor")
-    if not allowance.fits(work.build_seconds):  # the first round sets the scale instead
+    allowance, least = progress.clock.allot("anchor"), min(wanted, samples.feeds_for(16))
+    if not allowance.fits(work.build_seconds + least * work.feed_seconds):  # the first round sets the scale instead
         return 1.0
-    split = work.validation.first(allowance.count(work.feed_seconds, wanted, samples.feeds_for(16)))
+    split = work.validation.first(allowance.count(work.feed_seconds, wanted, least))
     answers = split.answers(work.open(rewriter.build(precisions)), progress, "sensitivity", "scale of the losses")
     real = work.validation_loss(answers)
     predicted = sum(sum(found[index].losses(rewriter.quantized[index], s)) for index, s in precisions.items())

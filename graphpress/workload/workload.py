@@ -23,7 +23,7 @@ from graphpress.workload.scorer import Scorer
 from graphpress.workload.splits import Split
 
 MADE_UP_POINT_LOSS = 0.01  # the relative squared error of a classifier's scores at such a drop
-BUILT_WEIGHTS = 2e7  # per second
+BUILT_WEIGHTS, BUILT_LAYERS = 2e7, 120  # per second
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class Workload:
     @property
     def build_seconds(self) -> float:
         """About how long it takes to write a plan's model and to load it."""
-        return self.model.weight_count / BUILT_WEIGHTS
+        return self.model.weight_count / BUILT_WEIGHTS + len(self.model.layers) / BUILT_LAYERS
 
     def open(self, built: bytes) -> Session:
         """For scoring."""

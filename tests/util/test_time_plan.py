@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from graphpress.measure.timing import Stopwatch
 from graphpress.util.clock import Clock
 from graphpress.util.time_plan import OPTIONAL, WEIGHTS
 from tests.support.commands import compress, run
@@ -47,3 +50,13 @@ def test_a_run_starts_with_its_goal_and_ends_its_search_when_plans_stop_gaining(
     assert 400 <= result["kept"]["evaluations"] < 2000
     _, result = run("train", tmp_path / "stated", *flags, "--epochs", 900, "--quiet")
     assert result["kept"]["evaluations"] == 900
+
+
+def test_with_no_time_the_kernels_are_timed_by_their_traces_alone(cnn_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(Stopwatch, "latency_ms", lambda *_: pytest.fail("a kernel's model was timed in pairs"))
+    code, _ = compress(cnn_files, tmp_path / "run", "--max-size", 0.3, "--time-limit", 0.001)
+    graph = json.loads((tmp_path / "run/graph.json").read_text())
+    assert code == 0
+    assert all(option["latency_ms"] > 0 for option in graph["nodes"][0]["options"])
+    assert graph["provenance"]["calibration_samples"] < 16
