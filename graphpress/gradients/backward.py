@@ -19,6 +19,7 @@ from graphpress.gradients.losses import every_term
 from graphpress.gradients.student import TORCH_ERRORS, Student, Untrainable
 from graphpress.measure.runtime import Session
 from graphpress.metrics.readings import Readings
+from graphpress.network.external import release_pages
 from graphpress.network.network import Network, reads
 from graphpress.util.parallel import parallel_map
 
@@ -60,6 +61,7 @@ class Backward:
         if not self._terms or not self._watched:
             raise Untrainable("no gradient reaches its outputs")
         weights = {name: torch.tensor(model.network.constants[name]) for name in model.weights}
+        release_pages()
         first = bundles[0]
         found = self._student.check(first, weights, model.original.run(self._outputs, first))
         pass_bytes = 4 * sum(x.nbytes for x in found) + 1

@@ -29,7 +29,7 @@ class Hub:
 @dataclass(frozen=True)
 class Source:
     inputs: list[Input]
-    export: Callable[[Sequence[Samples]], OnnxFile]
+    export: Callable[[Sequence[Samples]], OnnxFile] | None  # it holds the weights, so a run drops it after its use
     exported: bool = True
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     metric: str | None = None  # where its config names the task
@@ -39,6 +39,7 @@ class Source:
 
     def onnx(self, *splits: Samples) -> OnnxFile:
         """An export is traced on the first split and checked on all. The last, validation, is checked most."""
+        assert self.export
         return self.export(splits)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -143,10 +144,12 @@ def _read(
         bar.update()
         given = read_splits(inputs, source, run.seed, run.progress) if inputs.data else None
         bar.update()
-        file = _exported(source, given)
+        file, source = _exported(source, given), replace(source, export=None)
         file = file if run.options.ray else mapped(file)  # other machines cannot read this one's files
         if file.large and demands.refusal_if_large:
             raise InputError(f"{path} is over 2 GB, {demands.refusal_if_large}.")
+        if file.store:
+            gc.collect()  # a torch model refers to itself
         original, spill = file.model.SerializeToString(), Spill(run.folder.unfinished) if file.large else None
         session = open_original(path, original, runtime.scoring, file.large)
         make_room()

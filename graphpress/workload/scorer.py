@@ -140,7 +140,9 @@ def mixed_batches(original: Session, reference: Reference, readings: Readings) -
         tokens = max(tokens, serving.length, 1 if real is None else real.size)
         if len(shapes) > 1 or 2 * largest > MAX_VALUES:
             return None
-    room = MAX_VALUES // largest, MAX_TOKENS // tokens, MAX_ANSWER_BYTES // max(map(answer_bytes, reference.answers))
+    # A chat's answers keep only their last tokens, but the model gives the scores of all.
+    output_bytes = max(map(answer_bytes, reference.answers)) * (max(tokens / serving.tail, 1) if serving.tail else 1)
+    room = MAX_VALUES // largest, MAX_TOKENS // tokens, MAX_ANSWER_BYTES // output_bytes
     mixed = replace(serving, batch=int(min(MIXED_BATCH, len(split.samples), *room)))
     if mixed.batch < 2 or split.samples.batch > 1:
         return None

@@ -202,3 +202,12 @@ def test_labels_that_the_original_gets_wrong_do_not_set_the_drop(cnn_files, tmp_
     _, result = run("train", tmp_path / "out", *flags)
     assert result["validation"]["drop_name"] == "per cent of top-1 answers changed"
     assert "near chance" in result["warnings"][0]
+
+
+def test_a_reader_that_has_had_enough_is_no_error():
+    script = "import sys; from graphpress.util.text import show; sys.stdin.read(); show('a'); show('b')"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
+        process.stdout.close()
+        process.stdin.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
