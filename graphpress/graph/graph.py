@@ -38,6 +38,11 @@ class Node:
     inputs: dict[int, float] = field(default_factory=dict)  # per width node, its share of the layer's input channels
     outputs: dict[int, float] = field(default_factory=dict)
 
+    @property
+    def multiplies(self) -> bool:
+        """Whether it is a width of positions or of a whole block, and not of channels."""
+        return any(option.multiplies for option in self.options)
+
 
 @dataclass(frozen=True)
 class Edge:

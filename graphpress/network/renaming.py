@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, helper
 
 from graphpress.network.network import Names, Network, copy_node, is_op, subgraphs, walk
+
+ALIAS = "graphpress alias"
 
 
 def rename(nodes: Iterable[NodeProto], new: Mapping[str, str]) -> None:
@@ -24,13 +26,19 @@ def _rename_declarations(graph: GraphProto, new: Mapping[str, str]) -> None:
         value.name = new.get(value.name, value.name)
 
 
-def without_copies(network: Network) -> Network:
-    """Readers of an Identity read its input instead. It would end a run of nodes in int8."""
+def alias(source: str, name: str) -> NodeProto:
+    """A node that keeps a tensor's name alive until `without_aliases`."""
+    return helper.make_node("Identity", [source], [name], doc_string=ALIAS)
+
+
+def without_aliases(network: Network) -> Network:
+    """Their readers read the source instead, as an Identity would end a run of nodes in int8."""
     nodes, sources = [], dict[str, str]()
-    for node in map(copy_node, network.nodes):
+    for node in network.nodes:
         if sources:
+            node = copy_node(node)
             rename([node], sources)
-        if is_op(node, "Identity") and node.output[0] not in network.outputs and node.input[0] not in network.constants:
+        if is_op(node, "Identity") and node.doc_string == ALIAS and node.output[0] not in network.outputs:
             sources[node.output[0]] = node.input[0]
         else:
             nodes.append(node)

@@ -75,6 +75,6 @@ def _option(node: Node, setting: str) -> int | None:
     if named:
         return named[0]
     units, in_per_cent = read_keep(setting) or (0, False)
-    if node.op != WIDTH or not in_per_cent or not 0 < units <= 100:
+    if node.op != WIDTH or node.multiplies or not in_per_cent or not 0 < units <= 100:
         return None
     return min(range(len(node.options)), key=lambda index: abs(node.options[index].keep - units / 100))

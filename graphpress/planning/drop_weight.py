@@ -16,8 +16,8 @@ WEIGHTS = (0.1, 4.0)
 MINOR = 0.25  # of a plan's loss; a smaller part says little about the weight
 
 
-def _work_cuts(graph: Graph) -> set[int]:
-    return {width for widths in graph.multiplied_by for width in widths}
+def _work_cuts(graph: Graph) -> list[int]:
+    return [index for index, node in enumerate(graph.nodes) if node.multiplies]
 
 
 def weighted(graph: Graph, weight: float) -> Graph:

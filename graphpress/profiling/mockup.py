@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -46,8 +46,11 @@ class Mockup:
     def layer_bytes(self, precisions: Precisions) -> dict[int, float]:
         return self._summed(self.rewriter.draft(self._spread(precisions)).layer_bytes)
 
-    def macs(self) -> dict[int, float]:
-        return self._summed(defaultdict(float, macs_by_layer(self.rewriter.draft({}), self._work.model.feed)))
+    def work(self) -> dict[int, tuple[float, float]]:
+        """Each layer's MACs, and the number of its nodes."""
+        macs = self._summed(defaultdict(float, macs_by_layer(self.rewriter.draft({}), self._work.model.feed)))
+        nodes = self._summed(Counter(self.rewriter.flow.owners))
+        return {index: (macs[index], nodes[index]) for index in macs}
 
     def layer_ms(self, precisions: Precisions, seconds: float) -> dict[int, float]:
         return self.times(precisions, seconds)[0]

@@ -33,22 +33,22 @@ def work_effects(
     # Only the quickest kernels are timed: a plan that gives up positions for speed has taken those long before.
     int8 = timed_plan(layers, QUICKEST)
 
-    def measured(some: list[Cut]) -> tuple[dict[int, float], dict[int, float], float]:
+    def measured(some: list[Cut]) -> tuple[dict[int, tuple[float, float]], dict[int, float], float]:
         mockup = Mockup(work, profile.rewriter.activation_scales, profile.techniques.apply(some)[0], {})
-        return mockup.macs(), *mockup.times(int8, seconds)
+        return mockup.work(), *mockup.times(int8, seconds)
 
     with progress.stage("latency", len(timed), "models", "cuts' costs") as bar:
-        all_macs, all_ms, fixed_ms = measured([])
+        whole, all_ms, fixed_ms = measured([])
         for site, cut in counted(timed, bar):
-            macs, ms, ahead_ms = measured([cut])
+            left, ms, ahead_ms = measured([cut])
             # Layers that the cut leaves alone show how much the machine's speed has drifted since.
-            changed = [i for i in site.multiplied if macs[i] != all_macs[i]]
+            changed = [i for i in site.multiplied if left[i] != whole[i]]
             same_ms = [sum(x for i, x in some.items() if i not in changed) for some in (all_ms, ms)]
             drift = same_ms[1] / same_ms[0] if same_ms[0] > 0.5 * sum(all_ms.values()) and same_ms[1] else 1.0
             multiplies = {
                 layers[i].id: {
                     "latency_ms": short(min(ms[i] / drift / all_ms[i], MOST) if all_ms[i] else 1.0),
-                    "macs": macs[i] / all_macs[i],
+                    "macs": left[i][0] / whole[i][0] if whole[i][0] else 1.0,
                 }
                 for i in changed
             }

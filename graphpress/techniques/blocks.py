@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from onnx import NodeProto, helper
 
 from graphpress.measure.runtime import open_session
 from graphpress.network.network import Network, is_op, reads, sort_and_prune
 from graphpress.network.patches import without_padding
+from graphpress.network.renaming import alias
 from graphpress.techniques.editor import Editor
 from graphpress.techniques.evidence import Evidence
 from graphpress.techniques.interface import Cut, Site, WorkTechnique
@@ -64,7 +64,8 @@ class Blocks(WorkTechnique[Drop]):
     @cached_property
     def sites(self) -> dict[str, Site]:
         sites: dict[str, Site] = {}
-        for block in () if self.model.spill else self._blocks.values():
+        # An encoder-decoder is cut into its files at tensors that a dropped block may take with it.
+        for block in () if self.model.spill or self.model.generates else self._blocks.values():
             name = f"{self.model.layers[block.layers[-1]].id}:block"
             if name not in sites and len(block.layers) < len(self.model.layers):
                 sites[name] = Site(name, {}, {}, multiplied=block.layers, positions=(block.position,))
@@ -105,25 +106,21 @@ class Blocks(WorkTechnique[Drop]):
         editor.fix_input(block.position, block.slot, self._means[change.total])
 
     def apply(self, network: Network, cuts: Sequence[Drop]) -> tuple[Network, dict[int, Array]]:
-        """A copy takes the place of each sum, so that later layers find their residual under its name."""
+        """An alias takes the place of each sum, so that later layers find their residual under its name."""
         totals, nodes, copied = {cut.total for cut in cuts}, [], set[str]()
         clamped: set[str] = set()  # known not to be negative
         for node in network.nodes:
             if node.output[0] in totals:
                 shortcut = node.input[1 - self._blocks[node.output[0]].slot]
-                node = _copy(shortcut, node)
+                node = alias(shortcut, node.output[0])
             elif is_op(node, "Relu") and node.input[0] in copied & clamped:  # it would not run in int8
-                node = _copy(node.input[0], node)
+                node = alias(node.input[0], node.output[0])
             if is_op(node, "Identity"):
                 copied.add(node.output[0])
             if is_op(node, "Relu") or (is_op(node, "Identity", "MaxPool") and node.input[0] in clamped):
                 clamped.add(node.output[0])
             nodes.append(node)
         return replace(network, nodes=sort_and_prune(nodes, network.outputs)), {}
-
-
-def _copy(source: str, replaced: NodeProto) -> NodeProto:
-    return helper.make_node("Identity", [source], replaced.output)
 
 
 def _needed_only_for(network: Network, readers: dict[str, list[int]], makers: dict[str, int], last: int) -> set[int]:

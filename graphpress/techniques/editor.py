@@ -13,7 +13,7 @@ from torch import Tensor
 from graphpress.network.flow import Flow, trace_flow
 from graphpress.network.layers import Layer, find_layers
 from graphpress.network.network import Network, copy_node
-from graphpress.network.renaming import without_copies
+from graphpress.network.renaming import without_aliases
 from graphpress.network.tensor_info import TensorInfo
 from graphpress.network.writer import Writer
 from graphpress.quantization.activations import ActivationScale
@@ -112,7 +112,7 @@ class Editor:
         return Network([node for nodes in lists for node in nodes], self._writer.constants, self._network.shell)
 
     def finish(self) -> Edited:
-        network = without_copies(self.piece())
+        network = without_aliases(self.piece())
         layers = [layer for layer in find_layers(network, min_weights=0)[0] if layer.weight in self._origins]
         flow, indices = trace_flow(network, layers), {layer.weight: index for index, layer in enumerate(layers)}
         for position, node in enumerate(network.nodes):  # nodes that prepare a layer's input are that layer's cost

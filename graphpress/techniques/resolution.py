@@ -74,8 +74,10 @@ class Resolution(WorkTechnique[Resize]):
     def _stages(self) -> list[str]:
         """For each size of feature map, the first tensor that a convolution reads and no path passes by."""
         network, info, stages = self.model.network, self.model.tensor_info, list[str]()
+        pads = {node.output[0]: position for position, node in enumerate(network.nodes) if is_op(node, "Pad")}
         for index, conv in self._convs.items():
-            name, position = conv.input[0], self.model.layers[index].positions[0]
+            position = pads.get(conv.input[0], self.model.layers[index].positions[0])  # a border is not resized
+            name = network.nodes[position].input[0]
             if self._side(name) < MIN_SIDE or (stages and self._side(name) >= self._side(stages[-1])):
                 continue
             made = {*network.inputs, *(x for node in network.nodes[:position] for x in node.output)}
@@ -102,7 +104,7 @@ class Resolution(WorkTechnique[Resize]):
         last = min(sizes - {1}, default=1)
         for stage, name in enumerate(self._stages, 1):
             side = self._side(name)
-            step = max(min(side // (2 * last), side // 12), 1)
+            step = 2 ** max(min(side // (2 * last), side // 12).bit_length() - 1, 0)
             sides = [step * round(side * scale / step) for scale in (INPUT_SCALES if stage == 1 else STAGE_SCALES)]
             cuts += [resize(Fraction(x, side), stage) for x in dict.fromkeys(sides) if x < side]
         return cuts
@@ -136,9 +138,7 @@ class Resolution(WorkTechnique[Resize]):
         """Why the network does not take it; empty if it does."""
         network, name = self.model.network, self._stages[cut.stage - 1]
         if outputs := self._following(name).intersection(network.outputs):
-            return (
-                f"the output {min(outputs)!r} depends on positions in the image, as no global pooling comes before it"
-            )
+            return f"the output {min(outputs)!r} depends on positions, as no pooling of a whole map comes before it"
         side, cuts = self._side(name), [cut]
         if not self.model.tensor_info.fixed_size:
             # A free size can become any size. These two stay odd at every stride, whether that rounds up or down.

@@ -37,7 +37,7 @@ class Menu:
         self.common = set(self.precisions[:MAX_LISTED])
         self.listed = list(dict.fromkeys(_spoken(name) for name in names if name in self.common))
         self._by_percent = np.full((100, len(graph.nodes)), NONE)
-        for index in np.flatnonzero(self._is_width):
+        for index in np.flatnonzero(self._is_width & ~np.array([node.multiplies for node in graph.nodes])):
             removed = 100 - 100 * np.array([option.keep for option in graph.nodes[index].options])
             self._by_percent[:, index] = np.abs(removed - np.arange(100)[:, None]).argmin(1)
 
