@@ -134,6 +134,4 @@ def _latency_terms(profile: Profile) -> list[Term]:
             terms += [Term((index, number, side), ms, groups) for side, ms in parts.items()]
             rest = max(option.costs["latency_ms"] - sum(parts.values()), 0.0)
             terms.append(Term((index, number), rest, (*groups, ("overhead",)) if parts else groups))
-    for index, node in list(enumerate(graph.nodes))[len(profile.rewriter.layers) :]:
-        terms += [Term((index, n), x.costs["latency_ms"], (("all",),)) for n, x in enumerate(node.options)]
     return terms

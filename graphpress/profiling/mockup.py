@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from graphpress.profiling.latency import LatencyProfiler
 from graphpress.quantization.activations import ActivationScale
 from graphpress.quantization.formats.interface import Precision
 from graphpress.quantization.rewriter import Precisions
+from graphpress.quantization.stored import Storage
 from graphpress.quantization.weights import blank_weights
 from graphpress.techniques.approximation import Approximation
 from graphpress.techniques.editor import Editor
@@ -46,16 +48,13 @@ class Mockup:
     def layer_bytes(self, precisions: Precisions) -> dict[int, float]:
         return self._summed(self.rewriter.draft(self._spread(precisions)).layer_bytes)
 
-    def work(self) -> dict[int, tuple[float, float]]:
-        """Each layer's MACs, and the number of its nodes."""
-        macs = self._summed(defaultdict(float, macs_by_layer(self.rewriter.draft({}), self._work.model.feed)))
-        nodes = self._summed(Counter(self.rewriter.flow.owners))
-        return {index: (macs[index], nodes[index]) for index in macs}
+    def layer_macs(self) -> dict[int, float]:
+        return self._summed(defaultdict(float, macs_by_layer(self.rewriter.draft({}), self._work.model.feed)))
 
     def layer_ms(self, precisions: Precisions, seconds: float) -> dict[int, float]:
-        return self.times(precisions, seconds)[0]
+        profiler = LatencyProfiler(self.rewriter, self._work.stopwatch, seconds)
+        return self._summed(profiler.layer_ms(self._spread(precisions)))
 
-    def times(self, precisions: Precisions, seconds: float) -> tuple[dict[int, float], float]:
-        """In ms: of each layer, and of the nodes ahead of them all."""
-        by_part = LatencyProfiler(self.rewriter, self._work.stopwatch, seconds).layer_ms(self._spread(precisions))
-        return self._summed(by_part), by_part[None]
+    def latency_ms(self, precisions: Precisions, seconds: float) -> float:
+        draft = replace(self.rewriter.with_stand_ins(), storage=Storage(no_pack=True)).draft(self._spread(precisions))
+        return self._work.stopwatch.latency_ms(draft.network.to_model().SerializeToString(), seconds)

@@ -17,16 +17,16 @@ from graphpress.profiling.precision import layer_option
 from graphpress.profiling.profile import Choice, Profile, option_for, short
 from graphpress.profiling.search_space import SearchSpace
 from graphpress.profiling.structure_costs import approximation_costs, scaled_layers
-from graphpress.profiling.work_costs import work_effects
+from graphpress.profiling.work_costs import work_factors
 from graphpress.techniques.editor import Editor
 from graphpress.techniques.evidence import Evidence
 from graphpress.techniques.interface import Change, Cut, Site, Technique
-from graphpress.util.clock import Allowance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 from graphpress.workload.workload import Workload
 
 PAIRED_BLOCKS = 6
+LEAST_SAMPLES = 12  # for a probe of whole layers' work, however short the time
 
 Losses = dict[str, dict[Any, float]]  # by site and change
 
@@ -48,8 +48,7 @@ def add_approximations(work: Workload, profile: Profile, space: SearchSpace, pro
     paying = {(index, setting.approximation) for index, setting in costs}
     menus = [replace(m, changes=[x for x in m.changes if (m.site.layer, x) in paying]) for m in menus]
     menus = [menu for menu in menus if menu.changes]
-    allowance = progress.clock.allot("approximations' losses")
-    losses, _ = _losses(menus, profile, evidence, progress, "approximations", allowance)
+    losses, _ = _losses(menus, profile, evidence, progress, "approximations", "approximations' losses")
 
     nodes, choices = list(profile.graph.nodes), [list(some) for some in profile.choices]
     for (index, setting), amounts in costs.items():
@@ -74,22 +73,19 @@ def add_cuts(work: Workload, profile: Profile, space: SearchSpace, progress: Pro
     if not menus:
         return profile
     menus.sort(key=lambda menu: bool(menu.site.multiplied))
-    allowance = progress.clock.allot("cuts' losses")
-    losses, feeds = _losses(menus, profile, evidence, progress, "ranking", allowance)
-    together = _pair_losses(menus, losses, profile, evidence, feeds, allowance)
+    losses, feeds = _losses(menus, profile, evidence, progress, "ranking", "cuts' losses")
+    together = _pair_losses(menus, losses, profile, evidence, feeds)
     of_channels = [menu for menu in menus if not menu.site.multiplied]
     of_work = {menu.site.id: (menu.site, list(losses[menu.site.id])) for menu in menus if menu.site.multiplied}
-    effects = work_effects(work, profile, list(of_work.values()), progress)
+    factors = work_factors(work, profile, list(of_work.values()), progress)
     if groups := [(profile.techniques.of_groups[menu.changes[0].technique], menu.site) for menu in of_channels]:
         profile = scaled_layers(work, profile, groups, progress)
 
     nodes, choices = list(profile.graph.nodes), list(profile.choices)
     for site in (menu.site for menu in menus):
         choices.append([Choice(cut, {cut.technique: loss}) for cut, loss in losses[site.id].items()])
-        options = []
-        for choice in choices[-1]:
-            costs, multiplies = effects.get((site.id, choice.value.name), ({}, {}))
-            options.append(replace(option_for(choice, dict.fromkeys(COSTS, 0.0) | costs), multiplies=multiplies))
+        options = [option_for(choice, dict.fromkeys(COSTS, 0.0)) for choice in choices[-1]]
+        options = [replace(option, multiplies=factors.get((site.id, option.name), {})) for option in options]
         nodes.append(Node(site.id, WIDTH, tuple(options), site.shape))
     graph = replace(profile.graph, nodes=tuple(nodes), interactions=_interactions(nodes, together))
     return replace(profile, graph=graph, choices=choices)
@@ -111,17 +107,23 @@ def _menus(techniques: Mapping[str, Technique[Any]], space: SearchSpace, evidenc
 
 
 def _losses(
-    menus: list[Menu], profile: Profile, evidence: Evidence, progress: Progress, stage: str, allowance: Allowance
+    menus: list[Menu], profile: Profile, evidence: Evidence, progress: Progress, stage: str, timed_as: str
 ) -> tuple[Losses, int]:
-    """With the feeds of each probe. Every change gets an error, and a few probes say how much loss an error brings."""
+    """Every change gets an error, and a few probes say how much loss an error brings.
+
+    Also returns the feeds on which cuts of whole layers' work were probed.
+    """
     with progress.stage(stage, len(menus), "sites") as bar:
         assessed = parallel_map(lambda menu: menu.technique.assess(menu.site, menu.changes, evidence), menus, 4)
         errors = list(counted(assessed, bar))
     found = [(m, some, m.technique.to_probe(some)) for m, some in zip(menus, errors, strict=True)]
-    probes = [change_probe(profile, evidence, menu.site.id, x) for menu, _, probed in found for x in probed]
+    probes = [(m.site, change_probe(profile, evidence, m.site.id, x)) for m, _, probed in found for x in probed]
     prober = profile.findings.prober
-    feeds = prober.feeds_for(len(probes), allowance)
-    measured = prober.losses(probes, feeds, "losses of changes")
+    feeds = prober.feeds_for(len(probes), progress.clock.allot(timed_as))
+    measured = prober.losses([x for site, x in probes if not site.multiplied], feeds, "losses of changes")
+    # One such probe can decide a plan, where the errors of many small ones even out.
+    feeds = max(feeds, evidence.samples.feeds_for(LEAST_SAMPLES))
+    measured |= prober.losses([x for site, x in probes if site.multiplied], feeds, "losses of changes")
     losses: Losses = defaultdict(dict)
     for menu, by_change, probed in found:
         losses[menu.site.id] |= menu.technique.losses(by_change, {x: measured[menu.site.id, x] for x in probed})
@@ -162,7 +164,7 @@ def _pair_probe(evidence: Evidence, menus: Sequence[Menu]) -> Probe:
 
 
 def _pair_losses(
-    menus: list[Menu], losses: Losses, profile: Profile, evidence: Evidence, feeds: int, allowance: Allowance
+    menus: list[Menu], losses: Losses, profile: Profile, evidence: Evidence, feeds: int
 ) -> dict[Hashable, float]:
     """By the ids of two blocks, the loss when both are dropped. One often stands in for its neighbour.
 
@@ -172,7 +174,7 @@ def _pair_losses(
     cheapest = sorted(blocks, key=lambda menu: losses[menu.site.id][menu.changes[-1]])[:PAIRED_BLOCKS]
     pairs = itertools.pairwise(sorted(cheapest, key=lambda menu: menu.site.positions))
     probes = [_pair_probe(evidence, pair) for pair in pairs]
-    return profile.findings.prober.losses(probes, feeds, "losses of pairs", allowance)
+    return profile.findings.prober.losses(probes, feeds, "losses of pairs")
 
 
 def _interactions(nodes: list[Node], together: dict[Hashable, float]) -> tuple[Interaction, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphpress.graph.graph import COSTS, Costs
+from graphpress.graph.graph import COSTS
 from graphpress.profiling.latency import QUICKEST, timed_plan
 from graphpress.profiling.mockup import Mockup
 from graphpress.profiling.profile import Profile, short
@@ -12,45 +12,52 @@ from graphpress.techniques.interface import Cut, Site
 from graphpress.util.progress import Progress, counted
 from graphpress.workload.workload import Workload
 
-MOST = 10.0  # of a factor; the time of a tiny layer is mostly noise
-Effect = tuple[Costs, dict[str, dict[str, float]]]  # a cut's own costs, and its option's `multiplies`
+LEAST_EFFICIENCY = -10.0
+WHOLE_TIMINGS = 3  # the uncut network is timed so much longer, as its error is in every factor
+
+Multiplies = dict[str, dict[str, float]]  # of an option
 
 
-def work_effects(
+def work_factors(
     work: Workload, profile: Profile, menus: Sequence[tuple[Site, Sequence[Cut]]], progress: Progress
-) -> dict[tuple[str, str], Effect]:
+) -> dict[tuple[str, str], Multiplies]:
     """By the site's id and the cut's name. A cut that keeps nothing needs no measuring."""
     layers, cuts = work.model.layers, [(site, cut) for site, some in menus for cut in some]
-    effects: dict[tuple[str, str], Effect] = {
-        (site.id, cut.name): ({}, {layers[index].id: dict.fromkeys(("loss", *COSTS), 0.0) for index in site.multiplied})
+    factors = {
+        (site.id, cut.name): {layers[index].id: dict.fromkeys(("loss", *COSTS), 0.0) for index in site.multiplied}
         for site, cut in cuts
         if not cut.keep
     }
     timed = [(site, cut) for site, cut in cuts if 0 < cut.keep < 1]
     if not timed:
-        return effects
-    seconds = progress.clock.allot("cuts' costs").seconds(min(0.7, 0.05 * work.stopwatch.original_ms), 2 * len(timed))
+        return factors
+    wanted_s = min(0.7, 0.02 * work.stopwatch.original_ms)
+    seconds = progress.clock.allot("cuts' costs").seconds(wanted_s, 2 * (len(timed) + WHOLE_TIMINGS))
     # Only the quickest kernels are timed: a plan that gives up positions for speed has taken those long before.
     int8 = timed_plan(layers, QUICKEST)
+    layer_ms = {i: profile.findings.latencies.by_kernel[i, x.kernel(layers[i])] for i, x in int8.items()}
 
-    def measured(some: list[Cut]) -> tuple[dict[int, tuple[float, float]], dict[int, float], float]:
+    def measured(some: list[Cut], seconds: float) -> tuple[dict[int, float], float]:
         mockup = Mockup(work, profile.rewriter.activation_scales, profile.techniques.apply(some)[0], {})
-        return mockup.work(), *mockup.times(int8, seconds)
+        return mockup.layer_macs(), mockup.latency_ms(int8, seconds)
 
     with progress.stage("latency", len(timed), "models", "cuts' costs") as bar:
-        whole, all_ms, fixed_ms = measured([])
+        whole_macs, whole_ms = measured([], WHOLE_TIMINGS * seconds)
+        profiled_ms = profile.findings.latencies.fixed_ms + sum(layer_ms.values())
         for site, cut in counted(timed, bar):
-            left, ms, ahead_ms = measured([cut])
-            # Layers that the cut leaves alone show how much the machine's speed has drifted since.
-            changed = [i for i in site.multiplied if left[i] != whole[i]]
-            same_ms = [sum(x for i, x in some.items() if i not in changed) for some in (all_ms, ms)]
-            drift = same_ms[1] / same_ms[0] if same_ms[0] > 0.5 * sum(all_ms.values()) and same_ms[1] else 1.0
-            multiplies = {
-                layers[i].id: {
-                    "latency_ms": short(min(ms[i] / drift / all_ms[i], MOST) if all_ms[i] else 1.0),
-                    "macs": left[i][0] / whole[i][0] if whole[i][0] else 1.0,
-                }
-                for i in changed
-            }
-            effects[site.id, cut.name] = {"latency_ms": short(max(ahead_ms - fixed_ms, 0.0))}, multiplies
-    return effects
+            macs, ms = measured([cut], seconds)
+            kept = {i: macs[i] / whole_macs[i] for i in site.multiplied if macs[i] < whole_macs[i]}
+            times = time_factors(kept, layer_ms, profiled_ms * (1 - ms / whole_ms))
+            factors[site.id, cut.name] = {layers[i].id: {"latency_ms": times[i], "macs": kept[i]} for i in kept}
+    return factors
+
+
+def time_factors(kept: dict[int, float], layer_ms: dict[int, float], saved_ms: float) -> dict[int, float]:
+    """The time that the whole model saves, shared out by the MACs that each layer saves.
+
+    Single layers' timings are too noisy for that. Resizing and merging take their time out of the saving. No layer
+    saves more of its time than of its MACs, or the search would favour lucky timings.
+    """
+    most_ms = sum(layer_ms[index] * (1 - share) for index, share in kept.items())
+    efficiency = min(max(saved_ms / most_ms, LEAST_EFFICIENCY), 1.0) if most_ms else 1.0
+    return {index: short(1 - efficiency * (1 - share)) for index, share in kept.items()}

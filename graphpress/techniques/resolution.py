@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -177,6 +177,13 @@ class Resolution(WorkTechnique[Resize]):
 
     def keeping(self, site: Site, share: float) -> Resize:
         return min([resize(Fraction(1)), *self._offered], key=lambda cut: abs(cut.keep - share))
+
+    def losses(self, errors: Mapping[Resize, float], probed: Mapping[Resize, float]) -> dict[Resize, float]:
+        """On a few samples, a lower scale may lose less by chance."""
+        return {
+            cut: max((loss for x, loss in probed.items() if x.stage == cut.stage and x.scale >= cut.scale), default=0.0)
+            for cut in errors
+        }
 
     def apply(self, network: Network, cuts: Sequence[Resize]) -> tuple[Network, dict[int, Array]]:
         return self._resized(network, cuts[0], sharpens=False), {}

@@ -14,6 +14,7 @@ from graphpress.graph.json_form import read_graph
 from graphpress.measure.runtime import open_session, trace_kernels
 from graphpress.profiling.options import Pin, SpaceOptions
 from graphpress.profiling.search_space import make_search_space
+from graphpress.profiling.work_costs import time_factors
 from tests.support.commands import compress, run, written
 from tests.support.images import CLASSIFIER, small_resnet
 from tests.support.problems import tiny
@@ -188,3 +189,8 @@ def test_they_join_only_where_speed_is_asked_for(tmp_path, budgets, minimize, is
     with loaded(small_resnet(24, samples=40), tmp_path) as work:
         space = make_search_space(SpaceOptions(), work, budgets, minimize).grown(work.deployment, is_default)
     assert [space.wants(name) for name in ("pruning", "blocks", "resolution")] == [True, joins, joins]
+
+
+@pytest.mark.parametrize(("saved_ms", "factors"), [(1.5, [0.75, 0.875]), (9, [0.5, 0.75]), (-3, [1.5, 1.25])])
+def test_the_time_that_is_saved_goes_by_the_macs_and_never_beyond_them(saved_ms, factors):
+    assert list(time_factors({0: 0.5, 1: 0.75}, {0: 4.0, 1: 4.0, 2: 5.0}, saved_ms).values()) == factors
