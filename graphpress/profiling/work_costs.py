@@ -46,7 +46,7 @@ def work_factors(
         profiled_ms = profile.findings.latencies.fixed_ms + sum(layer_ms.values())
         for site, cut in counted(timed, bar):
             macs, ms = measured([cut], seconds)
-            kept = {i: macs[i] / whole_macs[i] for i in site.multiplied if macs[i] < whole_macs[i]}
+            kept = {i: macs[i] / whole_macs[i] for i in site.multiplied if 0 < whole_macs[i] != macs[i]}
             times = time_factors(kept, layer_ms, profiled_ms * (1 - ms / whole_ms))
             factors[site.id, cut.name] = {layers[i].id: {"latency_ms": times[i], "macs": kept[i]} for i in kept}
     return factors
@@ -59,5 +59,5 @@ def time_factors(kept: dict[int, float], layer_ms: dict[int, float], saved_ms: f
     saves more of its time than of its MACs, or the search would favour lucky timings.
     """
     most_ms = sum(layer_ms[index] * (1 - share) for index, share in kept.items())
-    efficiency = min(max(saved_ms / most_ms, LEAST_EFFICIENCY), 1.0) if most_ms else 1.0
+    efficiency = min(max(saved_ms / most_ms, LEAST_EFFICIENCY), 1.0) if most_ms > 0 else 1.0
     return {index: short(1 - efficiency * (1 - share)) for index, share in kept.items()}
