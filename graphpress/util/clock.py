@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from graphpress.util.time_plan import OPTIONAL, PARTS, WEIGHTS
+from graphpress.util.time_plan import LEAST_S, LEAST_SHARE, OPTIONAL, PARTS, WEIGHTS
 
 Item = TypeVar("Item")
 
@@ -49,7 +49,8 @@ class Clock:
         later = order[max(map(order.index, stages)) + 1 :]
         own = sum(WEIGHTS[stage] for stage in stages)
         rest = sum(WEIGHTS[stage] for stage in later if stage in self._expected)
-        return Allowance(self, self.elapsed_s + self.left_s * own / (own + rest))
+        least_s = min(LEAST_S, LEAST_SHARE * self.limit_s)
+        return Allowance(self, self.elapsed_s + max(self.left_s * own / (own + rest), least_s))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -96,7 +97,7 @@ class Allowance:
 
     @property
     def left_s(self) -> float:
-        return min(max(self.end_s - self.clock.elapsed_s, 0.0), self.clock.left_s)
+        return 0.0 if self.clock.interrupted else max(self.end_s - self.clock.elapsed_s, 0.0)
 
     def part(self, name: str) -> Allowance:
         return Allowance(self.clock, self.clock.elapsed_s + PARTS[name] * self.left_s)

@@ -39,6 +39,12 @@ def test_when_the_time_is_up_the_least_is_still_done():
     assert clock.cuts == 2
 
 
+def test_after_a_slow_start_cheap_work_is_still_done_in_full(monkeypatch):
+    monkeypatch.setattr(Clock, "elapsed_s", 25.0)
+    allowance = Clock(20).allot("statistics")
+    assert (allowance.count(1e-4, 500, 16), allowance.count(1.0, 500, 16)) == (500, 16)
+
+
 def test_a_limit_that_no_model_fits_still_gives_one(cnn_files, tmp_path):
     assert compress(cnn_files, tmp_path / "run", "--max-size", 0.3, "--time-limit", 0.001)[0] == 0
 
