@@ -21,7 +21,7 @@ from graphpress.util.arrays import Array
 
 Group = tuple[Hashable, ...]  # its first item names its kind
 # Standard deviations of the logarithm of a gain, by kind of group, and of a measurement.
-LOSS_PRIORS = {"all": 1.0, "cause": 0.4, "precision": 0.25, "node": 0.3, "noise": 0.04}
+LOSS_PRIORS = {"all": 1.0, "whole": 0.3, "cause": 0.4, "precision": 0.25, "node": 0.3, "noise": 0.04}
 LATENCY_PRIORS = {"all": 0.04, "kernel": 0.04, "node": 0.1, "conversions": 0.5, "overhead": 0.2, "noise": 0.02}
 DISTANCE = 4  # how much less a measurement counts for each factor of e between it and the latest
 
@@ -110,13 +110,15 @@ def _loss_terms(profile: Profile) -> list[Term]:
     for index, choices in enumerate(profile.choices):
         for number, choice in enumerate(choices):
             for cause, loss in choice.losses.items():
-                groups: tuple[Group, ...] = (("all",), ("cause", cause), ("node", index, cause))
+                groups: tuple[Group, ...] = (("cause", cause), ("node", index, cause))
+                # A loss that was probed whole does not share the error of a sum of many small ones.
+                groups += (("whole",),) if profile.graph.nodes[index].multiplies else (("all",),)
                 if cause in ROUNDING:
                     precision = choice.setting.precision
                     groups += (("precision", precision.bits if cause == "weights" else precision.compute),)
                 terms.append(Term((index, number), loss, groups))
     for pair in profile.graph.interactions:
-        groups = (("all",), ("cause", *profile.choices[pair.nodes[0]][-1].losses), ("cause", "together"))
+        groups = (("whole",), ("cause", *profile.choices[pair.nodes[0]][-1].losses), ("cause", "together"))
         terms += [Term((pair.nodes, *cell), float(loss), groups) for cell, loss in np.ndenumerate(pair.loss)]
     return terms
 

@@ -14,6 +14,7 @@ from graphpress.planning.goal import Goal
 from graphpress.planning.loop import Rounds
 from graphpress.planning.speed import latency_aim, loss_per_ms
 from graphpress.planning.trial import NO_UNIFORM_PLAN, Trial, overshoot
+from graphpress.planning.work_cuts import menus_with_fewer_positions
 
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
@@ -78,6 +79,12 @@ def _try_rounding_alone(rounds: Rounds, budgets: Costs, aims: Costs) -> None:
         rounds.run_round(with_latency_times(aims, 1 / margin), menus)
 
 
+def _try_fewer_positions(rounds: Rounds, aims: Costs) -> None:
+    seconds = rounds.allowance.part("search").left_s
+    if rounds.time_for_another and (menus := menus_with_fewer_positions(rounds.tables, aims, seconds)):
+        rounds.run_round(aims, menus)
+
+
 def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | None, price: float) -> None:
     work, aims = rounds.evaluator.work, dict(budgets)
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
@@ -86,6 +93,7 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
     learns = rounds.predictor != "none" and work.has_data  # whether a measurement corrects the losses
     if refits:
         _try_rounding_alone(rounds, budgets, aims)
+        _try_fewer_positions(rounds, with_latency_times(aims, 1 / rounds.margin))
     first = rounds.count
     while rounds.count < MAX_ROUNDS and rounds.time_for_another:
         known, is_first = len(rounds.evaluator.measured), rounds.count == first

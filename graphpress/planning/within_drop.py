@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from graphpress.graph.graph import Costs
 from graphpress.graph.tables import LOSS, Tables
 from graphpress.metrics.quality import Quality
-from graphpress.planning.drop_weight import fitted_weight, share_of_work_cuts, weighted
 from graphpress.planning.front import int8_totals, plan_on_front
 from graphpress.planning.goal import Goal
 from graphpress.planning.loop import Rounds
 from graphpress.planning.trial import Trial
+from graphpress.planning.work_cuts import fitted_weight, share_of_work_cuts, weighted
 from graphpress.util.arrays import Array
 
 ROUNDS = 6

@@ -154,7 +154,7 @@ def test_a_model_that_needs_its_positions_keeps_them_and_says_why(tmp_path, side
 def test_a_budget_that_needs_both_is_met_in_int8_and_replayed(tmp_path):
     net = small_resnet("side")
     files, flags = net.save(tmp_path), ("--techniques", "blocks", "resolution", "precision", "--set", "[sft]*=w7a8")
-    code, result = compress(files, tmp_path / "out", "--max-macs", 0.05, *flags)
+    code, result = compress(files, tmp_path / "out", "--max-macs", 0.04, *flags)
     settings = json.loads((tmp_path / "out/plan.json").read_text())["settings"]
     assert code == 0
     assert settings["resolution"] != "scale1"

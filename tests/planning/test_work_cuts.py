@@ -1,4 +1,4 @@
-"""Under a floor, the losses of a resolution or a dropped block count for the drop that they were seen to cause."""
+"""How the rounds weigh a resolution against other options: by its drop under a floor, and hopefully at first."""
 
 from types import SimpleNamespace
 
@@ -8,9 +8,9 @@ import pytest
 from graphpress.graph.graph import WIDTH, Graph, Node, Option
 from graphpress.graph.tables import Tables
 from graphpress.metrics.quality import Bound, Estimate, Quality
-from graphpress.planning.drop_weight import FIRST_WEIGHT, fitted_weight
 from graphpress.planning.trial import Measurement, Trial
 from graphpress.planning.within_drop import WithinDrop
+from graphpress.planning.work_cuts import FIRST_WEIGHT, fitted_weight, menus_with_fewer_positions
 
 MINIMIZED = ("bytes", "latency_ms")
 
@@ -46,3 +46,14 @@ def test_a_floor_takes_a_resolution_by_its_drop_whatever_its_divergence(drop, se
     goal = WithinDrop(tables.original(), {}, 2.0, minimize=MINIMIZED)
     plan, _ = goal._aims(rounds, goal._next_loss(rounds, 0.05))
     assert tables.settings(plan) == {"conv": "w7a8", "resolution": setting}
+
+
+@pytest.mark.parametrize(("ms", "menus"), [(7.5, [[0, 1, 2], [1]]), (9.5, None), (1, None)])
+def test_a_resolution_is_measured_first_where_it_comes_near_the_best_prediction(ms, menus):
+    layer = [Option(f"cut{n}", x, {"latency_ms": t}) for n, (x, t) in enumerate([(0.01, 10), (0.02, 9), (0.09, 7)])]
+    sizes = [
+        Option(f"scale{keep}", loss, {"latency_ms": 0}, keep=keep, multiplies={"conv": {"latency_ms": keep}})
+        for keep, loss in ((1, 0), (0.75, 0.18), (0.5, 0.9))
+    ]
+    tables = Tables(Graph((Node("conv", "Conv", tuple(layer)), Node("resolution", WIDTH, tuple(sizes))), ()))
+    assert menus_with_fewer_positions(tables, {"latency_ms": ms}, 10) == menus
