@@ -7,6 +7,7 @@ makes up for what the layers before it have lost. Activations' scales come last,
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -48,24 +49,51 @@ class Fitted:
 def refit_layers(
     work: Workload, profile: Profile, plan: Array, settings: Settings, feeds: Samples, tick: Callable[[], object]
 ) -> Fitted:
-    """`tick` is called after each layer."""
+    """`tick` is called after each layer. Those that need no refit keep the profile's rounding."""
     cuts = profile.cuts(plan)
     fitting = _Fitting(work, profile.techniques.teacher(cuts), *profile.techniques.apply(cuts), feeds)
+    needing = _needing_refits(work.model, fitting.editor, settings)
+    profile.rewriter.round_ahead({index: x.precision for index, x in settings.items() if index not in needing})
     quantized: dict[str, QuantizedWeights] = {}
     for index, layer in enumerate(work.model.layers):
         if index not in fitting.editor.layers:  # its block is dropped
             pass
-        elif layer.refittable and index not in profile.untouched:
+        elif layer.refittable and index in needing and index not in profile.untouched:
             quantized |= fitting.fit(
                 index, settings[index], profile.output_fishers.get(index), profile.rewriter.quantized[index].importance
             )
         else:
             quantized[layer.weight] = profile.rewriter.quantized[index]
             if settings[index].precision.quantized:
-                restored = profile.rewriter.weight(index, settings[index].precision).restored()
-                fitting.editor.install(index, [restored.astype(work.model.network.constants[layer.weight].dtype)])
+                weight = profile.rewriter.weight(index, settings[index].precision)
+                fitting.editor.install(index, [weight.restored().astype(weight.original.dtype)], weight.stored.bias)
         tick()
     return Fitted(fitting.editor.finish(), quantized)
+
+
+def _needing_refits(model: Model, editor: Editor, settings: Settings) -> set[int]:
+    """The layers from the first that is dropped, pruned or approximated on, and one that alone reads a new tensor.
+
+    Rounding is all that the others could make up for, and on few samples that loses more than it gains.
+    """
+    nodes, known, new = editor.piece().nodes, model.network.names(), set[str]()
+    weighted = {layer.positions[0]: index for index, layer in editor.layers.items()}
+    for position, node in enumerate(nodes):
+        if position not in weighted and (new.intersection(node.input) or known.isdisjoint(node.output)):
+            new.update(node.output)
+    readers = [index for position, index in weighted.items() if new.intersection(nodes[position].input)]
+    dense = {i: nodes[x.positions[0]].input[0] for i, x in editor.layers.items() if x.kind == "dense"}
+    counts = Counter(dense.values())
+    sharing = [index for index, name in dense.items() if counts[name] > 1]  # only a refit gives them one smoothing
+    changed = [
+        index
+        for index, layer in enumerate(model.layers)
+        if index not in editor.layers
+        or settings[index].approximation
+        or editor.weight(index).shape != model.network.constants[layer.weight].shape
+    ]
+    first = min(changed + sharing + (readers if len(readers) > 1 else []), default=len(model.layers))
+    return {*readers, *range(first, len(model.layers))}
 
 
 def assemble(fitted: Fitted, settings: Settings, feeds: Samples, like: Rewriter) -> bytes:
@@ -84,9 +112,10 @@ class _Fitting:
         """`network` is `model` after the plan's cuts, and `channels` says which outputs of its layers stay."""
         self._model, self._network, self._kept = model, network, channels
         self._bundles = work.bundler.for_fitting(feeds)
-        self._masks = list(map(real_tokens, self._bundles)) if feeds.real_tokens(feeds.first) is not None else []
+        texts = list(self._bundles) if feeds.real_tokens(feeds.first) is not None else []  # small, and slow to join
+        self._masks = list(map(real_tokens, texts))
         self.editor = Editor(self._network, model.layers, model.tensor_info)
-        self._original, self._compressed = Walker(self._bundles), Walker(self._bundles)
+        self._original, self._compressed = Walker(texts or self._bundles), Walker(texts or self._bundles)
         self._original_at = self._compressed_at = 0
         self._siblings: dict[str, QuantizedWeights] = {}  # by input, of the first whole dense layer that rounds it
         self._readers = model.network.readers()
@@ -125,7 +154,7 @@ class _Fitting:
     def _samples(self, index: int, geometry: Geometry, channels: Array) -> tuple[Tensor, Tensor]:
         """Inputs (rows, groups, inputs) and wanted outputs (rows, groups, channels)."""
         layer, original, node = self.editor.layers[index], self._model.layers[index], geometry.node
-        residual = self._residual(original)
+        residual, kept = self._residual(original), slice(None) if channels.all() else channels  # a slice copies nothing
         sizes = self._bundles.first(self._counts[index]).sizes
         per_feed = rows_wanted(geometry.inputs) / sum(sizes)
 
@@ -134,10 +163,10 @@ class _Fitting:
             real, rng = self._masks[sample] if self._masks else None, np.random.default_rng((index, sample))
             rows = math.ceil(sizes[sample] * per_feed)
             x, places = input_vectors(layer, node, geometry.kernel or (), now[node.input[0]], real, rows, rng)
-            y = output_vectors(layer, before[node.output[0]], places)[:, channels]
+            y = output_vectors(layer, before[node.output[0]], places)[:, kept]
             if residual:
                 wanted, found = (output_vectors(layer, state[residual], places) for state in (before, now))
-                y += wanted[:, channels] - found
+                y += wanted[:, kept] - found
             return x, y
 
         x, y = (np.concatenate(parts) for parts in zip(*parallel_map(vectors, range(len(sizes))), strict=True))

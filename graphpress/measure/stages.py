@@ -67,7 +67,7 @@ def _declaration(name: str, value: Any, fixed: bool) -> ValueInfoProto:
 class Walker:
     """Samples on their way through a network. More can join later, when the tensors have become smaller."""
 
-    def __init__(self, bundles: Bundles) -> None:
+    def __init__(self, bundles: Bundles | list[Feed]) -> None:
         self._bundles, self._stages = bundles, list[Stage]()
         self.states = [bundles[0]]
 

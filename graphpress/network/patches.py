@@ -84,8 +84,8 @@ def _some(total: int, count: int, rng: np.random.Generator) -> Array:
 
 def mask_input(feed: Feed) -> str | None:
     """The name of the (batch, length) attention mask, if the feed has one in the usual form: ones mark real tokens."""
-    for name, array in feed.items():
-        if "mask" in name.lower() and array.ndim == 2 and array.dtype.kind in "iu" and np.isin(array, (0, 1)).all():
+    for name, array in feed.items():  # only 0 and 1 vanish in the shift
+        if "mask" in name.lower() and array.ndim == 2 and array.dtype.kind in "iu" and not (array >> 1).any():
             return name if array.any() else None
     return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +28,8 @@ SHARES = (0.88, 0.78, 0.7, 0.64, 0.58, 0.53, 0.47, 0.4)  # of the tokens, as a m
 LEAST_SHARE = 0.1  # that the last blocks keep
 STEEPNESSES = np.r_[0, np.geomspace(0.01, 1000, 2000)]
 LEAST_TOKENS = 8  # of a model; with fewer, merging costs more than it saves
+POWERS = (1.5, 3.5)  # the loss grows as some power between these of the tokens that go per token that stays
+TINY = 1e-30  # keeps logarithms finite
 SPECIAL = (1, 2)  # a class token, and one for distillation
 
 
@@ -123,9 +126,15 @@ class Tokens(WorkTechnique[KeepTokens]):
     def keeping(self, site: Site, share: float) -> KeepTokens:
         return schedule(self.stack, share)
 
+    def to_probe(self, errors: Mapping[KeepTokens, float]) -> list[KeepTokens]:
+        return [cut for cut in errors if cut.keep < 1][::2]
+
     def losses(self, errors: Mapping[KeepTokens, float], probed: Mapping[KeepTokens, float]) -> dict[KeepTokens, float]:
-        """On a few samples, fewer tokens may lose less by chance."""
-        return dict(zip(errors, np.maximum.accumulate([probed.get(cut, 0.0) for cut in errors]).tolist(), strict=True))
+        """One power law for all, as a single sample whose answer flips can outweigh the rest of a probe."""
+        ratios, logs = np.log([1 / cut.keep - 1 for cut in probed]), np.log([loss + TINY for loss in probed.values()])
+        power = float(np.clip(np.polyfit(ratios, logs, 1)[0], *POWERS)) if len(probed) > 1 else 1.0
+        level = math.exp(np.mean(logs - power * ratios))
+        return {cut: level * (1 / cut.keep - 1) ** power for cut in errors}
 
     def apply(self, network: Network, cuts: Sequence[KeepTokens]) -> tuple[Network, dict[int, Array]]:
         (cut,) = cuts
