@@ -194,3 +194,20 @@ def test_they_join_only_where_speed_is_asked_for(tmp_path, budgets, minimize, is
 @pytest.mark.parametrize(("saved_ms", "factors"), [(1.5, [0.75, 0.875]), (9, [0.5, 0.75]), (-3, [1.5, 1.25])])
 def test_the_time_that_is_saved_goes_by_the_macs_and_never_beyond_them(saved_ms, factors):
     assert list(time_factors({0: 0.5, 1: 0.75}, {0: 4.0, 1: 4.0, 2: 5.0}, saved_ms).values()) == factors
+
+
+def test_they_combine_with_pruning_and_approximations(tmp_path):
+    net = small_resnet(24)
+    pins = (
+        "*=w7",
+        "resolution=scale3/4",
+        "second:block=dropped",
+        "third:width=keep12",
+        "third=rows3.1+fp32",
+        "fourth=rank8",
+    )
+    flags = "--max-size", 0.9, "--techniques", "precision"
+    code, result = compress(net.save(tmp_path), tmp_path / "out", *flags, *(x for pin in pins for x in ("--set", pin)))
+    assert code == 0
+    assert result["costs"]["macs"] == pytest.approx(result["predicted_costs"]["macs"], rel=0.05)
+    assert net.error(written(tmp_path / "out")) < 0.2
