@@ -14,6 +14,7 @@ from graphpress.graph.graph import COSTS, WIDTH, Interaction, Node
 from graphpress.measure.probes import Probe
 from graphpress.network.network import Network
 from graphpress.profiling.precision import layer_option
+from graphpress.profiling.prober import Prober
 from graphpress.profiling.profile import Choice, Profile, option_for, short
 from graphpress.profiling.search_space import SearchSpace
 from graphpress.profiling.structure_costs import approximation_costs, scaled_layers
@@ -21,11 +22,12 @@ from graphpress.profiling.work_costs import work_factors
 from graphpress.techniques.editor import Editor
 from graphpress.techniques.evidence import Evidence
 from graphpress.techniques.interface import Change, Cut, Site, Technique
+from graphpress.util.clock import Allowance
 from graphpress.util.parallel import parallel_map
 from graphpress.util.progress import Progress, counted
 from graphpress.workload.workload import Workload
 
-PAIRED_BLOCKS = 6
+PAIRED_BLOCKS, PROBED_AGAIN = 6, 5
 LEAST_SAMPLES = 12  # for a probe of whole layers' work, however short the time
 
 Losses = dict[str, dict[Any, float]]  # by site and change
@@ -124,10 +126,21 @@ def _losses(
     # One such probe can decide a plan, where the errors of many small ones even out.
     feeds = max(feeds, evidence.samples.feeds_for(LEAST_SAMPLES))
     measured |= prober.losses([x for site, x in probes if site.multiplied], feeds, "losses of changes")
+    lowering = [x for site, x in probes if site.multiplied and not site.positions]
+    measured |= _probed_again(lowering, measured, prober, feeds, progress.clock.allot(timed_as))
     losses: Losses = defaultdict(dict)
     for menu, by_change, probed in found:
         losses[menu.site.id] |= menu.technique.losses(by_change, {x: measured[menu.site.id, x] for x in probed})
     return losses, feeds
+
+
+def _probed_again(
+    probes: list[Probe], losses: dict[Hashable, float], prober: Prober, feeds: int, allowance: Allowance
+) -> dict[Hashable, float]:
+    """A plan takes one resolution, and a few samples rank them badly. So those that lose least get more samples."""
+    best = sorted(probes, key=lambda probe: losses[probe.key])[:PROBED_AGAIN]
+    more = prober.feeds_for(len(best), allowance) if best else 0
+    return prober.losses(best, more, "losses of changes") if more >= 1.5 * feeds else {}
 
 
 def change_probe(profile: Profile, evidence: Evidence, site_id: str, change: Change) -> Probe:
