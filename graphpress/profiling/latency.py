@@ -97,6 +97,7 @@ class LatencyProfiler:
         """`tick` is called after each of STEPS. With `own_first`, ONNX Runtime's own operators are all timed."""
         self._busy = machine_is_busy(self._stopwatch.runtime.threads)
         self._hurried = not allowance.fits(LEAST_PASSES * self._stopwatch.original_ms / 1e3)
+        self.latencies.same_shape_layers = find_same_shape_layers(self._rewriter, tensor_info)
         plans = kernel_plans(self._rewriter)
         certain = [FP32, QUICKEST, *(x for x in plans if own_first and not x.format.standard)]
         ordered = [*map(plans.pop, certain), *plans.values()]
@@ -105,7 +106,6 @@ class LatencyProfiler:
             if number <= len(TIMED):
                 tick()
         self._assume_slow(ordered)
-        self.latencies.same_shape_layers = find_same_shape_layers(self._rewriter, tensor_info)
         self.latencies.by_kernel = pooled(self.latencies.by_kernel, self.latencies.same_shape_layers)
         self._time_conversions(tensor_info)
         tick()
@@ -117,6 +117,9 @@ class LatencyProfiler:
         if all(key in known for key in keys):
             return
         model, by_owner = self._trace(precisions)
+        # Pooled before they are scaled, or a kernel that had to wait would take its time from all the others.
+        alike = pooled({key: by_owner[key[0]] for key in keys}, self.latencies.same_shape_layers)
+        by_owner |= {index: ms for (index, _), ms in alike.items()}
         # The profiler has its own overhead and the machine's speed drifts, so its times serve only as shares.
         familiar = [key for key in keys if key in known]
         traced = sum(by_owner[index] for index, _ in familiar)
