@@ -157,6 +157,10 @@ class Generating(Runtime):
         encoder, decoder = (self.plain.open(content, options) for content in (parts.encoder, parts.decoder))
         return Generation(encoder, decoder, self.decoding, self.repeatable and self.speaks)
 
+    def latest(self, model: bytes) -> Generation:
+        """Scoring and timing need different ones, as only scoring speaks."""
+        return self.open(model)
+
     def trace(self, model: bytes, feed: Feed, runs: int, options: ort.SessionOptions) -> list[list[Kernel]]:
         """The first token after the prompt stands for all, whose events would be too many."""
         parts, given, start = split(model), feed[ANSWER], len(self.decoding.prompt)

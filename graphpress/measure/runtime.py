@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -66,6 +66,10 @@ class Runtime:
         session = Bfloat16Session(session) if has_bfloat16(session) else session
         return Drawing(session) if drawn else session
 
+    def latest(self, model: bytes) -> Session:
+        """For a model that is timed and scored in a row, as its decoders may take seconds to load."""
+        return _latest_session(model, replace(self, repeatable=self.repeatable and bool(with_drawn_input(model))))
+
     def trace(self, model: bytes, feed: Feed, runs: int, options: ort.SessionOptions) -> list[list[Kernel]]:
         """`options` turn the profiler on."""
         session = self.open(model, options)
@@ -119,14 +123,14 @@ def _copied(values: list[Any]) -> Callable[[], list[Any]]:
 
 
 @lru_cache(maxsize=1)
-def latest_session(model: bytes, runtime: Runtime) -> Session:
-    """For a model that is run several times in a row, as its decoders may take seconds to load."""
+def _latest_session(model: bytes, runtime: Runtime) -> Session:
+    """It is kept until another one opens."""
     return runtime.open(model)
 
 
 def make_room() -> None:
     """Ahead of work that needs the memory of a model."""
-    latest_session.cache_clear()
+    _latest_session.cache_clear()
     for other in _evictable:
         other.session = None
     if _evictable or external.has_mapped_files():

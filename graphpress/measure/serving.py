@@ -17,7 +17,7 @@ from graphpress.data.samples import SURVEYED, Samples, most_typical
 from graphpress.deploy.options import MAX_BATCH, Deployment, parse_shape
 from graphpress.errors import InputError
 from graphpress.measure.answers import Answer, answers_of, trim
-from graphpress.measure.runtime import Runtime, Session, latest_session
+from graphpress.measure.runtime import Runtime, Session
 from graphpress.network.patches import real_tokens
 from graphpress.util.arrays import Array, Feed
 from graphpress.util.parallel import parallel_map
@@ -126,7 +126,7 @@ def _batch_size(feed: Feed, axes: BatchAxes) -> int:
 
 
 def answerer(model: bytes, runtime: Runtime, serving: Serving) -> Callable[[list[Feed]], list[Answer]]:
-    return partial(serving.answers, latest_session(model, runtime))
+    return partial(serving.answers, runtime.latest(model))
 
 
 def groups_of(feeds: Iterable[Feed], size: int) -> Iterator[list[Feed]]:

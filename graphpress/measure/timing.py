@@ -72,7 +72,7 @@ class Stopwatch:
         if isinstance(self._original, EvictableSession):  # the two do not fit in memory, so one follows the other
             ours, theirs = self._alone(self.runtime.open(model), seconds / 2), self._alone(self._original, seconds / 2)
             return Timing(ours.ms / theirs.ms, math.hypot(ours.spread, theirs.spread))
-        session = self.runtime.open(model)
+        session = self.runtime.latest(model)
         return _median(lambda: self._time_ms(session) / self._time_ms(self._original), seconds)
 
 

@@ -93,17 +93,15 @@ class Evaluator:
         """All are measured, but for the latency on another device."""
         work, graph = self.work, self.profile.graph
         with self._run.clock.stage("measure"):
-            timing, ms = None, graph.original["latency_ms"]
+            size, macs = work.model.size_of(model, work.deployment.size_as), count_macs(model, work.model.feed)
+            memory = {MEMORY: resident_bytes(model)} if MEMORY in graph.original else {}
+            timing, ms = None, graph.original["latency_ms"]  # last, as scoring takes over its session
             if model != work.model.original and work.table and plan is not None:
                 ms = float(Tables(graph).totals(plan)[COLUMNS["latency_ms"]])
             elif model != work.model.original:
                 timing = self._timing(model, self._timing_s)
                 ms = timing.ms
-            size = work.model.size_of(model, work.deployment.size_as)
-            costs = {"bytes": size, "latency_ms": ms, "macs": count_macs(model, work.model.feed)}
-            if MEMORY in graph.original:
-                costs[MEMORY] = resident_bytes(model)
-        return costs, timing
+        return {"bytes": size, "latency_ms": ms, "macs": macs} | memory, timing
 
     def _timing(self, model: bytes, seconds: float) -> Timing:
         return self.stopwatches.budgeted.timing(model, seconds)

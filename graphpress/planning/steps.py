@@ -84,8 +84,10 @@ def finetune_best(ranking: list[Trial], goal: Goal, rounds: Rounds, run: Run) ->
 def confirm(ranking: list[Trial], goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
     """Latency is measured afresh on the bytes to be written, since a plan may have won on a lucky timing."""
     checked: list[Trial] = []
+    chose_nothing = len(ranking) == 1 and "latency_ms" not in goal.budgets
+    stands = chose_nothing and (timing := ranking[0].timing) and timing.steady
     with run.clock.abandonable(), run.progress.stage("check", 1, "file", "last check") as bar:
-        for trial in () if run.clock.interrupted else ranking[:LAST_CHECKS]:
+        for trial in () if stands or run.clock.interrupted else ranking[:LAST_CHECKS]:
             checked.append(_checked(trial, goal, evaluator, run))
             if goal.overshoot(checked[-1]) <= 1 or goal.overshoot(trial) > 1:
                 break

@@ -96,7 +96,7 @@ class Workload:
 
     def open(self, built: bytes) -> Session:
         """For scoring."""
-        return self.stopwatch.runtime.scoring.open(built)
+        return self.stopwatch.runtime.scoring.latest(built)
 
     def validation_loss(self, answers: Answers) -> float:
         """Of the answers to its first samples."""
