@@ -114,7 +114,7 @@ def test_help_fits_a_screen_and_has_the_common_flags(command, flags, monkeypatch
 def test_names_that_flags_take():
     assert names(METHODS) == names(METHOD_NAMES) == "ppo ppo-cold sa cma random uniform greedy prices exact ddpg es"
     assert names(NNMODES) == "simple_ff ff_gnn ff_gnn_attention ff_transf_attention"
-    assert names(TECHNIQUES) == "precision pruning low-rank perforation sampling"
+    assert names(TECHNIQUES) == "precision pruning low-rank perforation sampling blocks resolution tokens"
     assert names(METRICS) == (
         "classes tokens language binary embeddings embeddings-cls regression ranking detection spans speech words"
     )
