@@ -25,12 +25,12 @@ class Bundles:
     @classmethod
     def of(cls, samples: Samples, join: bool) -> Bundles:
         """In the order of their first feeds."""
-        if not join or _room(samples.first) < 2:
+        if not join:
             return cls(samples, [[number] for number in range(len(samples))])
         members, filling = list[list[int]](), dict[object, list[int]]()
         for number, feed in enumerate(samples):
             key = tuple(x.shape for x in feed.values())
-            if key not in filling or len(filling[key]) >= _room(feed):
+            if key not in filling or len(filling[key]) >= room_for(feed):
                 filling[key] = []
                 members.append(filling[key])
             filling[key].append(number)
@@ -76,6 +76,6 @@ class Bundles:
         return list(map(len, self.members))
 
 
-def _room(feed: Feed) -> int:
+def room_for(feed: Feed) -> int:
     tokens = 1 if (real := real_tokens(feed)) is None else real.size
     return min(MAX_FEEDS, MAX_VALUES // max(1, sum(x.size for x in feed.values())), MAX_TOKENS // tokens)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphpress.envs.scope import Scope
-from graphpress.graph.tables import Tables
+from graphpress.graph.tables import LOSS, Tables
 from graphpress.util.arrays import Array
 
 
@@ -31,6 +31,12 @@ class Completions:
         for column in self._budgeted:
             fits &= self.totals[:, :, None, column] + self.changes[..., column] <= self._limits[column]
         return fits
+
+    def best(self) -> Array:
+        """(batch, nodes): of each episode's plans, the one that fits and loses least."""
+        over = (self.totals > self._limits)[..., self._budgeted].any(2)
+        first = np.lexsort((self.totals[..., LOSS], over))[:, 0]
+        return self.plans[np.arange(len(first)), first]
 
     def choose(self, options: Array) -> None:
         self.totals += self.changes[np.arange(len(options)), :, options]
@@ -69,4 +75,5 @@ class MaskedEpisodes:
         return rewards
 
     def plans(self) -> Array:
-        return self._completions.plans[:, 0].copy()
+        """Nodes that are still undecided are as in a known way to complete the episode."""
+        return self._completions.best()

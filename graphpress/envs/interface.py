@@ -46,7 +46,7 @@ class Episodes(Protocol):
         ...
 
     def plans(self) -> Array:
-        """(batch, nodes), once every node is decided."""
+        """(batch, nodes), once every node is decided. A `Revisable` one can also complete them sooner."""
         ...
 
     def returns(self, scores: Scores) -> Array:

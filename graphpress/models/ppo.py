@@ -34,6 +34,8 @@ MAX_HALVINGS = 8  # of a gradient step that went beyond it
 HOT_STEPS = 1.0  # per episode, on average
 MAX_TEMPERATURE = 1e5  # far below -MASKED
 WORST_REWARD = 5.0  # in typical losses; one disastrous step must not drown the differences between good ones
+STEP_S = 3e-3  # of a whole batch; only to foresee whether a time limit leaves room for one
+GRACE_S = 2.0  # that the first episode may take, however late it is
 FRESH_EVERY = {"prices": 5, "none": 2}  # of so many batches, one starts from nothing and the others from the best plan
 
 
@@ -101,6 +103,7 @@ class PPO:
 
     def __init__(self, env: Environment, seed: int, config: PPOConfig, seconds: float = math.inf) -> None:
         """Once `seconds` have passed, updates are cut short, and any batch but the first is given up."""
+        self.remarks: list[str] = []
         self._deadline = time.monotonic() + seconds
         self.config, self.rng = config, np.random.default_rng(seed)
         self.move_to(env)
@@ -125,14 +128,21 @@ class PPO:
 
     def ask(self, most: int) -> Array:
         batch = min(most, self.config.update_timestep)
+        if not self._batches and STEP_S * len(self.env.order) > max(self._deadline - time.monotonic(), GRACE_S):
+            batch = 1
         revises = isinstance(self.env, Revisable) and self._batches % FRESH_EVERY[self.config.prior]
         if revises and self._best is not None:
             self._episodes = cast(Revisable, self.env).revise(self._best, batch, self.rng)
         else:
             self._episodes = self.env.reset(batch)
         self._rollout = self._play(self._episodes, batch)
-        if len(self._rollout) < len(self._episodes.order):
-            return np.empty((0, len(self.env.order)), np.int64)
+        if (decided := len(self._rollout)) < len(self._episodes.order):
+            if self._batches:
+                return np.empty((0, len(self.env.order)), np.int64)
+            self.remarks.append(
+                f"The time limit let the agent decide only {decided:,} of {len(self.env.order):,} nodes. The others "
+                "are as in a plan that the masks know to fit. Raise --time-limit."
+            )
         self._batches += 1
         return self._episodes.plans()
 
@@ -144,8 +154,11 @@ class PPO:
         hot = (self.rng.random(shape) < min(HOT_STEPS / shape[0], 0.2)) & explores
         ranks = torch.from_numpy(hot * self.rng.geometric(0.6, shape))[..., None]
         encoded, rollout = self.policy.encode(self.messages), []
+        # The first episode gives the only plan, so it ends early only if it is long, and can be completed.
+        grace_s = 0 if self._batches else GRACE_S if isinstance(self.env, Revisable) else math.inf
+        end = max(self._deadline, time.monotonic() + grace_s)
         for node, rank in zip(episodes.order, ranks, strict=True):
-            if self._batches and self._late:
+            if time.monotonic() > end:
                 break
             seen = as_steps(episodes.observe())
             log_probabilities, values = self.policy(encoded[node], seen)
@@ -162,9 +175,11 @@ class PPO:
 
     def tell(self, scores: Scores) -> dict[str, float]:
         self._remember(scores)
+        if self._late:
+            return {}
         earned = self._episodes.returns(scores)
         learned = np.isfinite(earned) & (np.arange(len(earned)) > 0)
-        if self._late or not (choices := choices_in(self._rollout, learned)):
+        if not (choices := choices_in(self._rollout, learned)):
             return {}
         gains, returns = self._gains(torch.from_numpy(earned), torch.from_numpy(learned))
         gains, returns = (torch.cat([x[part.steps, part.episodes] for part in choices]) for x in (gains, returns))

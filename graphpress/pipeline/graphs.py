@@ -21,6 +21,8 @@ from graphpress.run.services import Run
 from graphpress.search.environments import Environments
 from graphpress.util.progress import Progress
 
+CLOSING_S = 2e-4  # for each node: its attention, and its part of the files
+
 
 def read_tables(request: Request, path: Path) -> Tables:
     tables = Tables(pinned(read_graph(path), request.space.pins))
@@ -54,7 +56,7 @@ def run_on_graph(request: Request, searches: Searches, run: Run) -> Outcome:
     with run.clock.stage("read"):
         tables = read_tables(request, request.inputs.input)
     env = environment_within(request, tables, searches, request.inputs.input)
-    trials = searches.run(env, env.budgets, 1, 0.9 * run.clock.left_s - 1)
+    trials = searches.run(env, env.budgets, 1, 0.9 * run.clock.left_s - 1 - CLOSING_S * len(tables.own))
     if not trials:
         raise BudgetError(NO_UNIFORM_PLAN)
     return Outcome(trials[0], trials, Goal(tables.original(), env.budgets))

@@ -101,7 +101,7 @@ def _checked(trial: Trial, goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
     if not measured or not measured.timing:
         return trial
     allowance = run.clock.allot("closing")
-    if "latency_ms" not in goal.budgets and allowance.part("last check").left_s < evaluator.work.build_seconds:
+    if "latency_ms" not in goal.budgets and allowance.part("last check").left_s < _least_check_s(evaluator.work):
         return trial
 
     def timed(number: int) -> Timing:
@@ -113,3 +113,8 @@ def _checked(trial: Trial, goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
         timings = sorted([x for x in timings if x.steady] or timings, key=lambda x: x.ms)
         timing = timings[len(timings) // 2]
     return replace(trial, measured=replace(measured, costs=trial.costs | {"latency_ms": timing.ms}, timing=timing))
+
+
+def _least_check_s(work: Workload) -> float:
+    """A build, and three pairs of runs."""
+    return work.build_seconds + 6 * work.original_ms / 1e3

@@ -31,6 +31,7 @@ Key = TypeVar("Key")
 TIMED = (per_channel(4, "static"), per_channel(4, "dynamic"), per_channel(8, "static"), per_channel(8, "dynamic"))
 QUICKEST = TIMED[1]
 UNTIMED = 1.2
+UNTIMED_CONVERSION_MS = 1e-6  # of one value, with its change of layout: a guess
 CONVERTING_OPS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput", "Sum")
 WARM_UP, MIN_RUNS, MAX_RUNS = 1, 4, 15
 LEAST_PASSES = 3 * (WARM_UP + MIN_RUNS + 6)  # float, int8 and their mix are each traced, and timed in three pairs
@@ -146,6 +147,9 @@ class LatencyProfiler:
         sizes = edge_values(self._rewriter.flow, tensor_info)
         int8, crossing = alternating(layers, sizes)
         if not crossing:
+            return
+        if self._hurried:
+            found.conversion_ms = {edge: UNTIMED_CONVERSION_MS * size for edge, size in sizes.items()}
             return
         model, _ = self._trace(dict.fromkeys(int8, TIMED[0]))
         kernels = [TIMED[0].kernel(layer) if index in int8 else FLOAT_KERNEL for index, layer in enumerate(layers)]

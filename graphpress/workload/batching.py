@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from graphpress.data.bundles import Bundles
+from graphpress.data.bundles import Bundles, room_for
 from graphpress.data.long_texts import joined_text
 from graphpress.data.samples import Samples
 from graphpress.errors import InputError
@@ -32,7 +32,7 @@ class Bundler:
         self._family = family_of(calibration.samples.first)
 
     def side_by_side(self, samples: Samples) -> Bundles:
-        return Bundles.of(samples, self._takes_batches)
+        return Bundles.of(samples, room_for(samples.first) > 1 and self._takes_batches)
 
     def for_fitting(self, samples: Samples) -> Bundles:
         """Rounding pushes its errors to where the samples never go, so a model of text must see late positions too."""

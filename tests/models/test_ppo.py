@@ -13,6 +13,7 @@ from graphpress.envs.rewards import Reward
 from graphpress.errors import InputError
 from graphpress.graph.graph import Graph, Node, Option
 from graphpress.graph.tables import Tables
+from graphpress.models import ppo
 from graphpress.models.config import NNMODES, PPOConfig
 from graphpress.models.encoders import Encoder, message_graph
 from graphpress.models.policy import entropy, masked_log_softmax
@@ -282,3 +283,13 @@ def test_without_a_prior_no_price_is_ever_found_and_only_learning_makes_a_good_p
     before = greedy_scores(agent, env).loss[0]
     run_search(agent, env.without_prices(), 1500)
     assert greedy_scores(agent, env).loss[0] < 2 * bound < before / 2
+
+
+def test_a_first_episode_that_runs_out_of_time_is_completed_within_the_budgets(monkeypatch):
+    tables = Tables(make_graph(0))
+    env = CompressionEnv(tables, {"bytes": 0.2 * tables.original()["bytes"]})
+    monkeypatch.setattr(ppo, "GRACE_S", -1.0)
+    agent = PPO(env, 0, PPOConfig(), seconds=-1)
+    found = run_search(agent, env, 100)
+    assert (found.fits, found.evaluations) == (True, 1)
+    assert "decide only 0 of" in agent.remarks[0]
