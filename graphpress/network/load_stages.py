@@ -13,14 +13,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphpress.network.network import Network, copy_node, walk
 from graphpress.network.writer import Writer
 
 STAGES = 8  # the other passes are left for what follows from the weights being constants
 STAGED_FROM = 2**21  # weights in a model; a smaller one loads in a few dozen megabytes anyway
-GATES_BYTES, WAIT_BYTES = 1400, 34  # no less than the gates add to a file, and each tensor that waits for one
+GATES_BYTES, WAIT_BYTES = 1700, 34  # no less than the gates add to a file, and each tensor that waits for one
 
 
 def in_stages(network: Network, deferred: Mapping[str, int]) -> Network:
@@ -56,10 +56,14 @@ def _write_gates(writer: Writer, stages: set[int]) -> dict[int, str]:
     """For each stage, the shape [1]."""
     gates, one = {}, writer.constant(np.ones(1, np.float32))
     for stage in sorted(stages):
-        branches = {}
-        for branch in ("then_branch", "else_branch"):
-            result = helper.make_tensor_value_info(writer.fresh(), TensorProto.FLOAT, [1])
-            branches[branch] = helper.make_graph([helper.make_node("Dropout", [one], [result.name])], "g", [], [result])
+        branches = {name: _branch(writer) for name in ("then_branch", "else_branch")}
         one = writer.op("If", writer.op("Cast", one, to=TensorProto.BOOL), **branches)
         gates[stage] = writer.op("Cast", one, to=TensorProto.INT64)
     return gates
+
+
+def _branch(writer: Writer) -> GraphProto:
+    """It has a 1 of its own, as OpenVINO cannot load a branch that reads a constant of the outer graph."""
+    one = numpy_helper.from_array(np.ones(1, np.float32), writer.fresh())
+    result = helper.make_tensor_value_info(writer.fresh(), TensorProto.FLOAT, [1])
+    return helper.make_graph([helper.make_node("Dropout", [one.name], [result.name])], "g", [], [result], [one])

@@ -9,6 +9,7 @@ import pytest
 
 from graphpress.deploy.needs import needs_of
 from graphpress.network.load_stages import STAGES, is_staged
+from graphpress.network.network import reads
 from graphpress.profiling.option_bytes import option_bytes
 from graphpress.quantization.formats.per_channel import per_channel
 from graphpress.quantization.formats.rated import RATES, rated
@@ -108,6 +109,8 @@ def test_a_large_model_is_decoded_in_stages_and_nothing_of_them_is_left_after_lo
     plan = dict(enumerate([rated(3.0, "dynamic"), per_channel(3, "dynamic"), rated(4.0), per_channel(8)] * 2))
     staged = rewriter.build(plan)
     assert STAGES // 2 < [node.op_type for node in onnx.load_model_from_string(staged).graph.node].count("If") < STAGES
+    gates = [node for node in onnx.load_model_from_string(staged).graph.node if node.op_type == "If"]
+    assert all(len(reads(node)) == 1 for node in gates)  # OpenVINO refuses a branch that reads an outer constant
     assert needs_of(staged)["onnxruntime"] == "1.17.0"
     sizes, fixed_bytes = option_bytes(rewriter)
     assert len(staged) <= fixed_bytes + sum(sizes[item] for item in plan.items())
