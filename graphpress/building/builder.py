@@ -13,6 +13,7 @@ from graphpress.building.reconstruction import Fitted, assemble, refit_layers
 from graphpress.building.temperature import with_temperature
 from graphpress.gradients.distilling import DistillationConfig
 from graphpress.gradients.student import Untrainable
+from graphpress.measure.runtime import make_room
 from graphpress.measure.serving import Serving
 from graphpress.profiling.profile import Profile
 from graphpress.run.services import Run
@@ -44,6 +45,7 @@ class Builder:
 
     def close(self) -> None:
         self._folder.cleanup()
+        make_room()  # the last plan's session would outlive the run
 
     def _path(self, plan: Array) -> Path:
         return Path(self._folder.name, hashlib.sha256(plan.tobytes()).hexdigest())

@@ -155,8 +155,8 @@ class PPO:
         ranks = torch.from_numpy(hot * self.rng.geometric(0.6, shape))[..., None]
         encoded, rollout = self.policy.encode(self.messages), []
         # The first episode gives the only plan, so it ends early only if it is long, and can be completed.
-        grace_s = 0 if self._batches else GRACE_S if isinstance(self.env, Revisable) else math.inf
-        end = max(self._deadline, time.monotonic() + grace_s)
+        grace_s = GRACE_S if isinstance(self.env, Revisable) else math.inf
+        end = self._deadline if self._batches else max(self._deadline, time.monotonic() + grace_s)
         for node, rank in zip(episodes.order, ranks, strict=True):
             if time.monotonic() > end:
                 break
