@@ -16,9 +16,11 @@ from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.spread import margin
 from graphpress.planning.correction import correct_graph
 from graphpress.planning.evaluator import Evaluator
+from graphpress.planning.load_peak import menus_that_load_lightly
 from graphpress.planning.predictors import OutputSum, shortlist
 from graphpress.planning.searches import Searches
 from graphpress.planning.trial import Trial
+from graphpress.profiling.costs import with_load_peak
 from graphpress.run.services import Run
 from graphpress.util.arrays import Array
 from graphpress.workload.scorer import Hopeless
@@ -79,6 +81,8 @@ class Rounds:
         """Budgets that no plan is predicted to meet are widened to the closest plan's: the measurement decides."""
         clock, start_s = self.progress.clock, self.progress.clock.worked_s
         self.count += 1
+        if lighter := self.lighter(search_budgets, menus):
+            menus, witness = lighter, None
         tables = self.restricted(menus) if menus else self.tables
         try:
             env = self._searches.environment(tables, search_budgets, witness=witness)
@@ -103,6 +107,18 @@ class Rounds:
             self.tables = Tables(correct_graph(self.evaluator.profile, list(self.evaluator.measured.values())))
         self.longest_s = max(self.longest_s, clock.worked_s - start_s)
         return trials
+
+    def lighter(self, search_budgets: Costs, menus: Menus | None = None) -> Menus | None:
+        """The menus, less what would take too much memory to load; None if nothing need be left out."""
+        profile, work = self.evaluator.profile, self.evaluator.work
+        if not profile.rewriter.staging_bytes or work.model.spill:  # it is small, or has only light options
+            return None
+        menus = menus or [range(count) for count in self.tables.counts]
+        with self.progress.clock.stage("search"):
+            tables = Tables(with_load_peak(replace(profile, graph=self.tables.graph)).restricted(menus))
+            seconds = self.allowance.part("search").left_s / 4
+            kept = menus_that_load_lightly(tables, search_budgets, work.point_loss, seconds)
+        return kept and [[menu[n] for n in some] for menu, some in zip(menus, kept, strict=True)]
 
     def _search(self, env: CompressionEnv, search_budgets: Costs, menus: Menus) -> list[Trial]:
         """`env` has the options in `menus`; the trials' plans index all options."""

@@ -11,7 +11,7 @@ from graphpress.graph.budgets import with_latency_times, with_noise
 from graphpress.graph.graph import WIDTH, Costs
 from graphpress.graph.tables import COLUMNS
 from graphpress.planning.goal import Goal
-from graphpress.planning.loop import Rounds
+from graphpress.planning.loop import Menus, Rounds
 from graphpress.planning.speed import latency_aim, loss_per_ms
 from graphpress.planning.trial import NO_UNIFORM_PLAN, Trial, overshoot
 from graphpress.planning.work_cuts import menus_with_fewer_positions
@@ -57,10 +57,11 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None, price: flo
     return sorted(trials, key=key)
 
 
-def _least_loss(rounds: Rounds, budgets: Costs) -> float:
+def _least_loss(rounds: Rounds, budgets: Costs, menus: Menus | None = None) -> float:
     """As predicted; infinite where no plan fits."""
+    tables = rounds.restricted(menus) if menus else rounds.tables
     try:
-        return CompressionEnv(rounds.tables, budgets, seconds=rounds.allowance.part("search").left_s).prices.level
+        return CompressionEnv(tables, budgets, seconds=rounds.allowance.part("search").left_s).prices.level
     except NoPlanFits:
         return math.inf
 
@@ -106,7 +107,7 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
             asked["latency_ms"] = aim
         losses = [trial.loss for trial in rounds.trials if overshoot(trial.costs, budgets) <= 1]
         can_tell = losses and not is_first and rounds.is_additive and not gives_up_speed
-        if can_tell and _least_loss(rounds, asked) > WORTH_A_ROUND * min(losses):
+        if can_tell and _least_loss(rounds, asked, rounds.lighter(asked)) > WORTH_A_ROUND * min(losses):
             return
         trials = rounds.run_round(asked)
         least = min((overshoot(trial.costs, budgets) for trial in rounds.trials), default=0.0)

@@ -8,10 +8,12 @@ from dataclasses import replace
 from graphpress.deploy.latency_table import LatencyTable
 from graphpress.deploy.sizes import encoded_bytes
 from graphpress.graph.graph import MEMORY, Graph, Option
+from graphpress.network.layers import Layer
+from graphpress.network.load_stages import STAGES
 from graphpress.profiling.latency import Latencies, edge_values, pooled
 from graphpress.profiling.option_bytes import option_bytes, sized_weight
 from graphpress.profiling.profile import Profile, short
-from graphpress.quantization.formats.interface import Precision
+from graphpress.quantization.formats.interface import LayerWeight, Precision
 from graphpress.quantization.formats.per_channel import per_channel
 from graphpress.quantization.rewriter import Rewriter
 from graphpress.quantization.stored import Storage
@@ -20,6 +22,10 @@ from graphpress.util.parallel import parallel_map
 from graphpress.workload.workload import Workload
 
 MIN_CODES = 64  # smaller arrays of bytes are tables and zero points
+LOAD_PEAK = "load_peak_bytes"
+# Bytes of that peak for each that stays in memory, and for each that a decoder computes and drops. ONNX Runtime copies
+# weights to lay them out for its kernels. From eight files of ResNet-18 and DistilBERT, rounded up for the decoders.
+HELD, HELD_FOR_CONV, HELD_OF_PASSING = 1.4, 3.3, 1.6 / STAGES
 
 Prices = Callable[[int, Precision], tuple[float, float]]  # of a whole layer: as profiled, and as deployed
 
@@ -98,6 +104,34 @@ def resized(profile: Profile, storage: Storage) -> Profile:
 
 def with_memory(profile: Profile, original_bytes: int) -> Profile:
     """Adds what each option's weight, scales and bias take once the model has loaded."""
+
+    def memory_bytes(weight: LayerWeight) -> float:
+        bias_bytes = 4 * weight.original.shape[weight.layer.axis] if weight.layer.bias else 0
+        return weight.precision.format.resident_bytes(weight) + bias_bytes
+
+    graph = _with_cost(profile, MEMORY, memory_bytes)
+    fixed, original = graph.fixed | {MEMORY: graph.fixed["bytes"]}, graph.original | {MEMORY: original_bytes}
+    return replace(profile, graph=replace(graph, fixed=fixed, original=original))
+
+
+def with_load_peak(profile: Profile) -> Graph:
+    """Adds each option's part of the peak of memory while the file loads."""
+
+    def held(layer: Layer, resident_bytes: float) -> float:
+        return resident_bytes * (HELD_FOR_CONV if layer.kind == "conv" else HELD)
+
+    def peak_bytes(weight: LayerWeight) -> float:
+        weight_format = weight.precision.format
+        passing = weight_format.passing_bytes(weight, profile.rewriter.storage)
+        return held(weight.layer, weight_format.resident_bytes(weight)) + HELD_OF_PASSING * passing
+
+    graph, constants = _with_cost(profile, LOAD_PEAK, peak_bytes), profile.rewriter.network.constants
+    original = sum(held(layer, constants[layer.weight].nbytes) for layer in profile.rewriter.layers)
+    return replace(graph, original=graph.original | {LOAD_PEAK: original})
+
+
+def _with_cost(profile: Profile, cost: str, of_weight: Callable[[LayerWeight], float]) -> Graph:
+    """A new cost, which approximations and widths lower as they lower the size."""
     stored = {
         (index, choice.value): option.costs["bytes"]
         for index, node in enumerate(profile.graph.nodes)
@@ -105,13 +139,14 @@ def with_memory(profile: Profile, original_bytes: int) -> Profile:
     }
 
     def prices(index: int, precision: Precision) -> tuple[float, float]:
-        weight = sized_weight(profile.rewriter, index, precision)
-        bias_bytes = 4 * weight.original.shape[weight.layer.axis] if weight.layer.bias else 0
-        return stored.get((index, Setting(precision)), 0), precision.format.resident_bytes(weight) + bias_bytes
+        return stored.get((index, Setting(precision)), 0), of_weight(sized_weight(profile.rewriter, index, precision))
 
-    graph = _repriced(profile, MEMORY, prices, "bytes")
-    fixed, original = graph.fixed | {MEMORY: graph.fixed["bytes"]}, graph.original | {MEMORY: original_bytes}
-    return replace(profile, graph=replace(graph, fixed=fixed, original=original))
+    graph, layers = _repriced(profile, cost, prices, "bytes"), len(profile.rewriter.layers)
+    widths = [
+        replace(node, options=tuple(replace(option, costs=option.costs | {cost: 0}) for option in node.options))
+        for node in graph.nodes[layers:]
+    ]
+    return replace(graph, nodes=(*graph.nodes[:layers], *widths))
 
 
 def _share(rewriter: Rewriter) -> float:

@@ -24,6 +24,10 @@ class Codes(Protocol):
     def arrays(self) -> tuple[Array, ...]:
         """Those that the file holds."""
 
+    @property
+    def passing_bytes(self) -> int:
+        """Of all the tensors that `emit`'s nodes compute."""
+
     def kept(self, keep: Keep) -> Codes:
         """With its arrays passed through `keep`."""
 

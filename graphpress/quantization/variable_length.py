@@ -55,6 +55,13 @@ class VariableLength:
     def channels_first(self) -> tuple[int, ...]:
         return self.shape[self.axis], *self.shape[: self.axis], *self.shape[self.axis + 1 :]
 
+    @property
+    def passing_bytes(self) -> int:
+        return sum(map(self.passing_bytes_of, self.classes))
+
+    def passing_bytes_of(self, plane: Array) -> int:
+        return int(len(plane) * 8 // self.class_bits * (LOAD_BYTES + 3 * self.dictionary.shape[1]))
+
     def kept(self, keep: Keep) -> VariableLength:
         return replace(self, classes=tuple(map(keep, self.classes)), places=tuple(map(keep, self.places)))
 
@@ -201,7 +208,7 @@ def _write_decoder(writer: Writer, code: VariableLength) -> str:
     for plane, stream in zip(code.classes, code.places, strict=True):
         count = len(plane) * 8 // code.class_bits
         windows = _write_windows(writer, writer.deferred(writer.constant(stream), 0))
-        packed = writer.deferred(writer.constant(plane), count * (LOAD_BYTES + 3 * code.dictionary.shape[1]))
+        packed = writer.deferred(writer.constant(plane), code.passing_bytes_of(plane))
         classes = planes.write_int32(
             writer, planes.write_flat(writer, planes.write_runs(writer, packed, code.class_bits))
         )

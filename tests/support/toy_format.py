@@ -25,6 +25,10 @@ class BaseThree:
         padded = np.pad(digits.reshape(-1), (0, -digits.size % len(POWERS)))
         return cls(digits.shape, ((padded.reshape(-1, len(POWERS)) @ POWERS).astype(np.uint8)[:, None],))
 
+    @property
+    def passing_bytes(self):
+        return 18 * math.prod(self.shape)
+
     def kept(self, keep):
         return replace(self, arrays=tuple(map(keep, self.arrays)))
 

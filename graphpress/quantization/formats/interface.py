@@ -77,6 +77,10 @@ class WeightFormat(ABC):
     def resident_bytes(self, weight: LayerWeight) -> float:
         """Of the weight and its scales, once the model has loaded."""
 
+    def passing_bytes(self, weight: LayerWeight, storage: Storage) -> float:
+        """Of the tensors that are computed on the way to it while the model loads, and then dropped."""
+        return 0
+
     def is_for_decoding(self, precision: Precision) -> bool:
         """Whether it is profiled only for a language model under --ort-operators."""
         return False

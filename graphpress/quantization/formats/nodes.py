@@ -12,6 +12,7 @@ from graphpress.quantization.formats.interface import LayerWeight
 from graphpress.quantization.stored import QuantizedWeight
 
 Step = Callable[[Writer, str, LayerWeight], str]  # writes the nodes from one tensor to the next
+SCALING_BYTES = 5  # of the tensors on the way from an integer to a float weight
 
 
 def _floats(writer: Writer, name: str) -> str:
@@ -44,7 +45,7 @@ def write_float_weight(writer: Writer, weight: LayerWeight, write_scaling: Step)
 
     Cast and Mul are folded when the model loads. DequantizeLinear would not be, and would run on every call.
     """
-    integers = writer.deferred(write_integers(writer, weight), 5 * weight.original.size)
+    integers = writer.deferred(write_integers(writer, weight), SCALING_BYTES * weight.original.size)
     restored = write_scaling(writer, _floats(writer, integers), weight)
     smoothing_scales = weight.quantized.smoothing_scales
     if smoothing_scales is not None:

@@ -29,6 +29,12 @@ class Packed:
     arrays: tuple[Array, ...]  # the planes, unsigned; at 8 bits, the codes themselves
     codebook: Array  # int8: the value of each code
 
+    @property
+    def passing_bytes(self) -> int:
+        size = math.prod(self.shape)
+        _, count, layout = _layout(self.bits, size)
+        return 0 if self.bits == 8 else 2 * size + count * (4 + 12 * (len(layout) - 1))
+
     def kept(self, keep: Keep) -> Packed:
         return replace(self, arrays=tuple(map(keep, self.arrays)))
 
@@ -101,8 +107,7 @@ def pack_blank(shape: tuple[int, ...], bits: int) -> Packed:
 def _write_unpacking(writer: Writer, packed: Packed) -> str:
     size = math.prod(packed.shape)
     joined, count, layout = _layout(packed.bits, size)
-    load_bytes = 2 * size + count * (4 + 12 * (len(layout) - 1))
-    names = [writer.deferred(writer.constant(plane), load_bytes // len(layout)) for plane in packed.arrays]
+    names = [writer.deferred(writer.constant(plane), packed.passing_bytes // len(layout)) for plane in packed.arrays]
     planes = list(zip(layout, names, strict=True))
     table = writer.constant(packed.codebook)
     if joined == 1:

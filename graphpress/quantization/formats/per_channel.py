@@ -127,6 +127,11 @@ class PerChannel(WeightFormat):
             return weight.original.nbytes + tied_table
         return weight.original.size + 4 * weight.stored.shares.size + tied_table
 
+    def passing_bytes(self, weight: LayerWeight, storage: Storage) -> float:
+        decoding = weight.codes.passing_bytes if storage == Storage() else 0
+        is_float = weight.precision.kernel(weight.layer) == FLOAT_KERNEL
+        return decoding + is_float * nodes.SCALING_BYTES * weight.original.size
+
 
 def per_channel(bits: int, compute: Compute = "float") -> Precision:
     """Every layer has these, so they are what probes and timings use."""
