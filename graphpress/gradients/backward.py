@@ -21,10 +21,12 @@ from graphpress.measure.runtime import Session
 from graphpress.metrics.readings import Readings
 from graphpress.network.external import release_pages
 from graphpress.network.network import Network, reads
+from graphpress.util.memory import trim_heap
 from graphpress.util.parallel import parallel_map
 
 Result = TypeVar("Result")
 MAX_BYTES = 1.5e9  # for the tensors and gradients of the passes that run at once
+TRIMMED_BYTES = 5e8  # of a pass; a few of this size leave gigabytes of gaps in the heap
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ class Backward:
         del found
 
         def reduced(number: int) -> Result:
-            return reduce(self._pass(bundles, number, weights))
+            result = reduce(self._pass(bundles, number, weights))
+            if pass_bytes > TRIMMED_BYTES:
+                trim_heap()
+            return result
 
         try:
             yield from parallel_map(reduced, numbers, max(1, int(MAX_BYTES / pass_bytes)), ahead=1)

@@ -8,6 +8,7 @@ from functools import partial
 from graphpress.building.builder import Builder
 from graphpress.errors import InputError
 from graphpress.graph.json_form import graph_text
+from graphpress.measure.runtime import make_room
 from graphpress.pipeline.forecast import announce
 from graphpress.pipeline.model_files import write_model, write_results
 from graphpress.pipeline.plan_file import fitted_to_model
@@ -96,5 +97,6 @@ def profile_request(request: Request, work: Workload, run: Run) -> Profile:
     profile = finish_profile(add_structure(profile, work, space, run), work, space, run)
     run.folder.write("graph.json", graph_text(profile.graph))  # it is worth having even if the run stops here
     if work.model.exported:
+        make_room()  # it takes three copies of the weights
         write_model(work.model, run.folder, EXPORTED, work.model.whole(work.model.original))
     return profile if goal.predictor == "p1" else profile.without_moments()

@@ -83,6 +83,10 @@ def round_layers(work: Workload, flow: Flow, fitting: Samples, grouped: bool, pi
         return quantized, not rounder.narrow
 
     first = run.cache.step("statistics", gathered, unpadded)
+    if work.model.store:
+        for moments in first.statistics.moments.values():
+            moments.finish(work.model.store)
+        make_room()
     needs_its_own = pinned and math.isfinite(run.clock.limit_s)  # another hurried run's may lack its precisions
     quantized, has_rates = run.cache.step("rounding", rounded, grouped, needs_its_own)
     return replace(first, quantized=quantized, has_rates=has_rates)

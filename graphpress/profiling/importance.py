@@ -8,6 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphpress.data.samples import Samples
+from graphpress.measure.runtime import make_room
+from graphpress.network.external import release_pages
 from graphpress.quantization.formats.interface import Precision
 from graphpress.quantization.formats.per_channel import WEIGHT_PROBE
 from graphpress.quantization.rewriter import Rewriter
@@ -30,9 +32,12 @@ def with_rates(rewriter: Rewriter, squares: Mapping[int, Array], samples: Sample
     weights = [replace(x, importance=importance.get(index)) for index, x in enumerate(rewriter.quantized)]
 
     def of_layer(index: int) -> dict[Precision, Price]:
-        return price_by_importance(layers[index], rewriter.network.constants[layers[index].weight], weights[index])
+        prices = price_by_importance(layers[index], rewriter.network.constants[layers[index].weight], weights[index])
+        release_pages()
+        return prices
 
     def priced() -> list[dict[Precision, Price]]:
+        make_room()
         with run.progress.stage("rates", len(layers), "layers") as bar:
             return list(counted(parallel_map(of_layer, range(len(layers)), ROUNDING_WORKERS), bar))
 

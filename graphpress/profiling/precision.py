@@ -9,6 +9,7 @@ from graphpress.network.flow import trace_flow
 from graphpress.network.layers import Layer
 from graphpress.profiling import latency
 from graphpress.profiling.calibration import round_layers
+from graphpress.profiling.estimates import PASSES
 from graphpress.profiling.importance import with_rates
 from graphpress.profiling.option_bytes import option_bytes
 from graphpress.profiling.prober import Prober
@@ -104,7 +105,7 @@ def _sensitivities(
     work: Workload, rewriter: Rewriter, prober: Prober, progress: Progress
 ) -> tuple[list[Sensitivity], float, dict[str, int], dict[int, Array]]:
     """With the scale of the probes' losses, how the losses were found, and the squared gradients by channel."""
-    if not work.is_observed:  # the loss is then each weight's own relative error
+    if not work.is_observed or not _has_time_for_a_pass(work, progress):  # the loss is each weight's relative error
         relative = [Sensitivity(1 / (x.signal or 1), dict.fromkeys(SUFFIXES, 0.0)) for x in rewriter.quantized]
         return relative, 1.0, {}, {}
     found = find_rounding_losses(work, rewriter, prober, progress)
@@ -113,6 +114,13 @@ def _sensitivities(
         scale = _anchor(work, rewriter, sensitivities(rewriter, found.losses), prober.feed_macs, progress)
     scaled = sensitivities(rewriter, {key: scale * loss for key, loss in found.losses.items()})
     return scaled, scale, {"probe_samples": found.samples, "probed_losses": found.probed}, found.squares
+
+
+def _has_time_for_a_pass(work: Workload, progress: Progress) -> bool:
+    """The first gradient or probe cannot be cut short, and one very large sample can take the stage's whole time."""
+    if not (fits := progress.clock.allot("sensitivity").fits(PASSES * work.calibration_feed_seconds)):
+        progress.warn("For lack of time, all layers were taken to be equally sensitive. Raise --time-limit.")
+    return fits
 
 
 def _anchor(work: Workload, rewriter: Rewriter, found: list[Sensitivity], macs: float, progress: Progress) -> float:

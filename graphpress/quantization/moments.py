@@ -6,13 +6,20 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
+from graphpress.network.external import Keep
 from graphpress.util.arrays import Array
 from graphpress.util.matmul import product
 from graphpress.util.parallel import parallel_map
 
 MAX_INPUTS = 12_288  # a covariance of so many inputs takes 600 MB; wider layers keep only its diagonal
 PANEL = 384  # columns per panel of the symmetric product, of which only the lower half is computed
+
+
+def kept_tensor(tensor: Tensor, keep: Keep) -> Tensor:
+    """It may lie in a file, so it must not be written to."""
+    return from_dlpack(keep(tensor.numpy())) if tensor.is_cpu else tensor
 
 
 @dataclass(init=False, eq=False)
@@ -63,6 +70,11 @@ class Moments:
             self._products = self.matrix(centred=False).mul_(self.rows)
             self._products.diagonal(dim1=1, dim2=2).copy_(self._squares)
         self._origin, self._sum = torch.zeros_like(self._origin), torch.zeros_like(self._sum)
+
+    def finish(self, keep: Keep) -> None:
+        """Passes the covariance through `keep`. Nothing can be added after that."""
+        if self._products is not None:
+            self._products = kept_tensor(self._products, keep)
 
     @property
     def has_matrix(self) -> bool:

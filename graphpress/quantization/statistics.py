@@ -144,14 +144,20 @@ def _summed(
     inputs = {index: math.prod(shapes[index]) // shapes[index][layer.axis] for index, layer in watched.items()}
     moments = {index: Moments(layer.groups, inputs[index]) for index, layer in watched.items()}
 
+    # Dense layers that read one tensor, as queries, keys and values do, share their vectors.
+    firsts = {nodes[index].input[0]: index for index, layer in reversed(watched.items()) if layer.kind == "dense"}
+
     def reduce(item: tuple[int, Feed]) -> dict[int | str, Array]:
         rng, real = np.random.default_rng(item[0]), real_tokens(item[1]) if padded else None
         tensors, share = tensors_of(*item), sizes[item[0]] / count
         vectors: dict[int | str, Array] = {}
         for index, layer in watched.items():
+            node = nodes[index]
+            if layer.kind == "dense" and firsts[node.input[0]] != index:
+                vectors[index] = vectors[firsts[node.input[0]]]
+                continue
             # Half the patches do for rounding, which damps the covariance; a refit takes them all.
             rows = math.ceil(share * rows_wanted(inputs[index]) / (2 if layer.kind == "conv" else 1))
-            node = nodes[index]
             vectors[index], _ = input_vectors(layer, node, shapes[index][2:], tensors[node.input[0]], real, rows, rng)
         for name in in_int8:
             vectors[name] = _some_values(tensors[name], int(share * HISTOGRAM_VALUES), rng)

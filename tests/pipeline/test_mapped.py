@@ -9,9 +9,9 @@ from tests.support.problems import tiny
 TEXT = "g (float[b, 64] x) => (float[b, 64] y) { a = MatMul(x, w0) h = Relu(a) y = MatMul(h, w1) }"
 
 
-@pytest.mark.parametrize("setting", ["w4a8", "rank32+w4", "fp32"])
+@pytest.mark.parametrize("setting", ["w4a8", "rank32+w4", "w2.5d8", "fp32"])
 def test_a_mapped_model_gives_the_same_file(setting, tmp_path, monkeypatch):
-    files = tiny(TEXT, samples=200, w0=(64, 256), w1=(256, 64)).save(tmp_path)
+    files = tiny(TEXT, samples=200, w0=(64, 512), w1=(512, 64)).save(tmp_path)
     flags = "--set", f"*={setting}", "--max-size", 1.1, "--techniques", "precision"
     compress(files, tmp_path / "plain", *flags)
     monkeypatch.setattr(mapped, "MAPPED_BYTES", 0)

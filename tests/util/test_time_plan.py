@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from graphpress.gradients.backward import Backward
 from graphpress.measure.timing import Stopwatch
 from graphpress.util.clock import Clock
 from graphpress.util.time_plan import OPTIONAL, WEIGHTS
@@ -66,3 +67,11 @@ def test_with_no_time_the_kernels_are_timed_by_their_traces_alone(cnn_files, tmp
     assert code == 0
     assert all(option["latency_ms"] > 0 for option in graph["nodes"][0]["options"])
     assert graph["provenance"]["calibration_samples"] < 16
+
+
+def test_with_no_time_for_one_backward_pass_none_is_begun(cnn_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(Backward, "passes", lambda *_: pytest.fail("a pass was begun"))
+    code, result = compress(cnn_files, tmp_path / "run", "--max-size", 0.3, "--time-limit", 0.001)
+    assert code == 0
+    assert any("equally sensitive" in warning for warning in result["warnings"])

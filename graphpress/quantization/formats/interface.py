@@ -17,6 +17,7 @@ from graphpress.network.layers import Layer
 from graphpress.network.writer import Writer
 from graphpress.quantization.activations import ActivationScale
 from graphpress.quantization.gptq import Factors, Rounding, storable
+from graphpress.quantization.moments import kept_tensor
 from graphpress.quantization.stored import Codes, Price, QuantizedWeight, Storage
 from graphpress.util.arrays import Array
 
@@ -173,6 +174,11 @@ class Basis:
     mean_input: Tensor | None
     least_scales: Tensor | None
 
+    def kept(self, keep: Keep) -> Basis:
+        if (feedback := self.factors.feedback) is None:
+            return self
+        return replace(self, factors=replace(self.factors, feedback=kept_tensor(feedback, keep)))
+
 
 @dataclass(frozen=True)
 class QuantizedWeights:
@@ -212,7 +218,8 @@ class QuantizedWeights:
 
     def kept(self, keep: Keep) -> QuantizedWeights:
         """With their large arrays passed through `keep`."""
-        return replace(self, by_precision={key: weight.kept(keep) for key, weight in self.by_precision.items()})
+        by_precision = {key: weight.kept(keep) for key, weight in self.by_precision.items()}
+        return replace(self, by_precision=by_precision, basis=self.basis and self.basis.kept(keep))
 
 
 @dataclass(frozen=True)
