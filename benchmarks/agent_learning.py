@@ -38,7 +38,7 @@ TRAINING, VALIDATION, TEST = (10_000, range(12, 31)), (20_000, range(20, 61)), (
 TRAINING_GRAPHS, VALIDATION_GRAPHS, CURVE_POINTS = 150, 6, 5
 ROOM = (0.03, 0.09)  # of a size budget above the smallest plan, as a share of the original: 3 to 5 bits a weight
 REAL_ROOMS = (0.045, 0.075)
-SETTINGS = {"prior": "none", "update_timestep": 64, "K_epochs": 2, "lr": 0.004, "loss_entropy_c": 0.002}
+SETTINGS = {"prior": "none", "update_timestep": 32, "K_epochs": 2, "lr": 0.004, "loss_entropy_c": 0.002}
 PLANS, EXACT_SECONDS = 2000, 15
 SEARCHES = ("sa", "cma", "greedy", "exact")
 ATTENTION = "ff_gnn_attention"
@@ -155,9 +155,9 @@ def draw(gaps: dict[str, np.ndarray], curves: dict[str, np.ndarray], path: Path)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--episodes", type=int, default=16_000, help="of each training")
+    parser.add_argument("--episodes", type=int, default=28_800, help="of each training")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--graphs", type=int, default=8, help="made-up ones to test on")
+    parser.add_argument("--graphs", type=int, default=20, help="made-up ones to test on")
     parser.add_argument("--real", type=Path, nargs="*", help="graphs to test on (default: input_graphs/*_pairs.json)")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -20,15 +20,17 @@ from graphpress.util.arrays import Array
 if TYPE_CHECKING:
     from graphpress.envs.compression import CompressionEnv
 
-LEVELS = 2.0 ** np.arange(-6, 7)  # of a node's loss, in units
+LEVELS = 2.0 ** np.arange(-6, 13)  # of a node's loss, in units
 SHOWN = [2, 4, 6, 8]  # of those levels, the ones whose needs are features
 SMALLEST = 0.02  # of a node's size, over the mean
+TRACE = 0.002  # of a share: less than this counts as nothing left, or nothing needed
 
 
 class Scales:
     """Losses span decades, so they are shown in a unit: the least loss per node at which each budget alone is in reach.
 
-    A cost is shown in shares of its budget, of which each node has one.
+    A cost is shown in shares of its budget, of which each node has one. A node's own options are shown per unit of its
+    size, so that a policy is as undecided about a large node as about a small one, and learns from both.
     """
 
     def __init__(self, env: CompressionEnv) -> None:
@@ -40,9 +42,8 @@ class Scales:
         self._starts = np.cumsum(env.tables.counts) - env.tables.counts
         sizes = np.array([np.median(part, 0) for part in np.split(self._extras, self._starts[1:])])
         sizes = (sizes / np.where(sizes.any(0), sizes.mean(0), 1)).clip(SMALLEST)
-        self._burdens = self._losses[:, None] / np.repeat(
-            sizes, env.tables.counts, 0
-        )  # losses, for a node of mean size
+        self.sizes = sizes.mean(1) if len(watched) else np.ones(len(alone))  # of each node, over the mean
+        self._burdens = self._losses[:, None] / np.repeat(sizes, env.tables.counts, 0)  # for a node of mean size
         self.unit = self._find_unit((totals - env.ranges[0, watched]).clip(0) / self.shares)
         self.needs = np.stack([self._needs(level * self.unit) for level in LEVELS], -1)  # (nodes, costs, levels)
 
@@ -61,10 +62,10 @@ class Scales:
 
     def dgl_graph(self) -> Any:
         losses = np.split(self._losses / self.unit, self._starts[1:])
-        worst = np.log(np.array([row.max() for row in losses]) + 1e-2) / 3
-        needs = np.arcsinh(self.needs[..., SHOWN].sum(1))
+        worst = np.log(np.array([row.max() for row in losses]) / self.sizes + 1e-2) / 3
+        needs = np.arcsinh(self.needs[..., SHOWN].sum(1) / self.sizes[:, None])
         rank = np.argsort(self.env.order) / len(losses)
-        return to_dgl(self.env.tables, np.column_stack([needs, worst, rank]), self.unit)
+        return to_dgl(self.env.tables, np.column_stack([needs, worst, rank]), self.unit, self.sizes)
 
 
 class UnpricedEpisodes(MaskedEpisodes):
@@ -87,23 +88,24 @@ class UnpricedEpisodes(MaskedEpisodes):
     def observe(self) -> Observation:
         completions, scales, watched = self._completions, self._scales, self._env.watched
         own = self._env.tables.own[completions.node][:, LOSS]
-        own, loss = (own - own.min()) / scales.unit, completions.changes[:, 0, :, LOSS] / scales.unit
+        size = scales.sizes[completions.node]
+        own, loss = (x / (scales.unit * size) for x in (own - own.min(), completions.changes[:, 0, :, LOSS]))
         loss = loss - loss[:, own.argmin(), None]
         costs = completions.changes[:, self._for_costs][..., watched] / scales.shares
         costs = costs - costs.min(1, keepdims=True)
         spare = (self._limits - completions.totals[..., watched].min(1)).clip(0) / scales.shares
-        pace = np.log((spare[..., None] + 0.05) / (self._needs.clip(0) + 0.05))
+        pace = np.log((spare[..., None] + TRACE) / (self._needs.clip(0) + TRACE))
         # How many halvings of the undecided nodes' losses the rest of each budget would pay for.
-        affords = (pace[..., 1:] / (np.diff(pace) + 0.01)).clip(0, 1).sum(2) - len(LEVELS) // 2
+        affords = (pace[..., 1:] / (np.diff(pace) + 0.01)).clip(0, 1).sum(2) - (LEVELS > 1).sum()
         kinds = np.zeros((*spare.shape, KINDS))  # all costs are treated alike
         of_costs = np.dstack([kinds, affords, np.arcsinh(4 * pace[..., SHOWN]), np.log(spare + 0.01) / 3])
         context = np.column_stack([self._progress(), np.full(len(loss), 1 - self._for_costs)])
 
         used = (costs / (spare[:, None] + 1e-3)).max(2, initial=0).clip(max=2)
         alone = np.broadcast_to(np.c_[np.sqrt(own).clip(max=6), np.log(own + 1e-3) / 4], (*loss.shape, 2))
-        signed = np.arcsinh(np.dstack([loss, loss - own, costs.sum(2)])).clip(-6, 6)
+        signed = np.arcsinh(np.dstack([loss, loss - own, costs.sum(2) / size])).clip(-6, 6)
         features = np.dstack([alone, signed, used, self._fits[:, 1:].mean(1)])
-        return Observation(context, features, self._mask, loss, costs, of_costs)
+        return Observation(context, features, self._mask, loss, costs / size, of_costs)
 
     def _take(self, actions: Array) -> Array:
         self._needs -= self._scope.free[:, self._step, None, None] * self._scales.needs[self._completions.node]

@@ -50,22 +50,26 @@ def _log_share(values: Array) -> Array:
     return shares
 
 
-def to_dgl(tables: Tables, more_features: Array, unit: float) -> Any:
+def to_dgl(tables: Tables, more_features: Array, unit: float, sizes: Array | None = None) -> Any:
     """Edges follow the data flow, also through widths; then come the interactions. `unit` is a typical loss.
 
-    A node's features are `node_features`, then `more_features`.
+    A node's features are `node_features`, then `more_features`. Its typical loss is `unit` times its size, which is
+    1 unless `sizes` says more.
     """
     import torch
 
-    pairs, features = _edges(tables, unit)
+    sizes = np.ones(len(tables.own)) if sizes is None else sizes
+    pairs, features = _edges(tables, unit * sizes[tables.group_of])
     ends = torch.from_numpy(tables.group_of[np.array(pairs, np.int64).reshape(-1, 2)])
     graph = load_dgl().graph((ends[:, 0].clone(), ends[:, 1].clone()), num_nodes=len(tables.own))
     graph.ndata["features"] = torch.from_numpy(np.column_stack([node_features(tables), more_features])).float()
+    graph.ndata["size"] = torch.from_numpy(sizes).float()
     graph.edata["features"] = torch.from_numpy(features).float()
+    graph.edata["correlation"] = graph.edata["features"][:, EDGE_FEATURES.index("correlation")].sinh() / 2
     return graph
 
 
-def _edges(tables: Tables, unit: float) -> tuple[list[tuple[int, int]], Array]:
+def _edges(tables: Tables, units: Array) -> tuple[list[tuple[int, int]], Array]:
     """The ends, as nodes of the JSON graph, and the features (edges, EDGE_FEATURES)."""
     graph = tables.graph
     mean_ms = np.mean([table[0, COLUMNS["latency_ms"]] for table in tables.own]) or 1
@@ -80,15 +84,16 @@ def _edges(tables: Tables, unit: float) -> tuple[list[tuple[int, int]], Array]:
         edges += [((index, width), {"width": share}) for width, share in node.outputs.items()]
         edges += [((width, index), {"width": 1.0}) for width in graph.multiplied_by[index]]
     for pair in graph.interactions:
-        edges.append((pair.nodes, _interaction_features(graph, pair, unit)))
+        edges.append((pair.nodes, _interaction_features(graph, pair, units[list(pair.nodes)])))
     features = np.array([[values.get(name, 0.0) for name in EDGE_FEATURES] for _, values in edges])
     return [ends for ends, _ in edges], features.reshape(-1, len(EDGE_FEATURES))
 
 
-def _interaction_features(graph: Graph, pair: Interaction, unit: float) -> dict[str, float]:
+def _interaction_features(graph: Graph, pair: Interaction, units: Array) -> dict[str, float]:
     """Its mean and size, and the mean over the two nodes' own losses, as a correlation of their errors would be."""
     own = [np.array([option.loss for option in graph.nodes[node].options]) for node in pair.nodes]
-    rows, columns = (_near(losses, unit) for losses in own)
+    rows, columns = map(_near, own, units)
+    unit = math.sqrt(units.prod())
     mean, size = rows @ np.array(pair.loss) @ columns, rows @ np.abs(pair.loss) @ columns
     alone = (rows @ np.sqrt(own[0].clip(0))) * (columns @ np.sqrt(own[1].clip(0)))
     ratios = {"mean": 2 * mean / unit, "size": 2 * size / unit, "correlation": mean / (alone + 1e-6 * unit)}

@@ -28,10 +28,14 @@ class Encoder(nn.Module):
         if nnmode == "ff_transf_attention":
             self.transformer = nn.TransformerEncoderLayer(width, HEADS, 2 * width, dropout=0.0, norm_first=True)
         self.norm = nn.LayerNorm(width)
+        self.pulled = nn.Linear(2, width, bias=False) if self.hops else None
 
     def forward(self, graph: Any) -> Tensor:
         """graph: from `message_graph`. Returns (nodes, width)."""
         nodes = self.embed(graph.ndata["features"])
+        if self.pulled:  # interactions add up, which the hops' weighted means cannot show
+            pulls = nodes.new_zeros(len(nodes), 2).index_add(0, graph.edges()[1], graph.edata["pull"])
+            nodes = nodes + self.pulled(pulls.asinh())
         for hop in self.hops:
             nodes = nodes + nn.functional.silu(hop(graph, nodes))
         embeddings: Tensor = self.norm(nodes if self.transformer is None else self.transformer(nodes))
@@ -101,15 +105,24 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
 def message_graph(graph: Any, order: Array) -> Any:
     """A choice matters upstream as well as downstream, so messages travel both ways, and each node hears itself.
 
-    An edge's features gain its direction, and whether its sender is decided after its receiver.
+    An edge's features gain its direction, and whether its sender is decided after its receiver. Its pull is about the
+    share that its interaction adds to the receiver's loss: (edges, 2), from a sender that is decided later, or not.
     """
     sources, targets = graph.edges()
-    nodes, own = graph.nodes(), graph.edata.get("features", torch.zeros(len(sources), 0))
+    nodes, count = graph.nodes(), len(sources)
+
+    def per_message(values: Tensor) -> Tensor:
+        return torch.cat([values, values, values.new_zeros(len(nodes), *values.shape[1:])])
+
+    own = per_message(graph.edata.get("features", torch.zeros(count, 0)))
+    correlations = per_message(graph.edata.get("correlation", torch.zeros(count)))
+    sizes = graph.ndata.get("size", torch.ones(len(nodes)))
     sources, targets = torch.cat([sources, targets, nodes]), torch.cat([targets, sources, nodes])
     steps = torch.full((len(nodes),), -1).index_copy(0, torch.from_numpy(order), torch.arange(len(order)))
-    direction = torch.cat([torch.ones(len(own)), -torch.ones(len(own)), torch.zeros(len(nodes))])
-    own = torch.cat([own, own, own.new_zeros(len(nodes), own.shape[1])])
+    direction = torch.cat([torch.ones(count), -torch.ones(count), torch.zeros(len(nodes))])
+    lateness, pulls = (steps[sources] - steps[targets]).sign(), correlations * (sizes[sources] / sizes[targets]).sqrt()
     messages = load_dgl().graph((sources, targets), num_nodes=len(nodes))
-    messages.ndata["features"] = graph.ndata["features"]
-    messages.edata["features"] = torch.column_stack([own, direction, (steps[sources] - steps[targets]).sign()])
+    messages.ndata.update({"features": graph.ndata["features"], "size": sizes, "step": steps})
+    messages.edata["features"] = torch.column_stack([own, direction, lateness])
+    messages.edata["pull"] = torch.column_stack([pulls * (lateness > 0), pulls * (lateness <= 0)])
     return messages

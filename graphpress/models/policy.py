@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ MASKED = -1e9  # finite, so that no NaN reaches a gradient
 KEY_SIZE = 16
 # Once a policy is certain, Adam goes on moving its outputs at full pace, so each exponent needs a limit.
 MAX_LOG_PRICE = 9.0
+DIRECT_GAIN = 4.0  # a price must rise steeply as its budget runs out, and Adam moves each weight at the same pace
 
 
 class Start(NamedTuple):
@@ -29,8 +30,8 @@ class Start(NamedTuple):
     price_gain: float  # a given price multiplies large numbers in the logits, so it has to move in small steps
 
 
-# Without a prior, costs count for next to nothing until the policy has learned what they are worth.
-STARTS = {"prices": Start(10.0, 9.0, 1.0, 0.1), "none": Start(5.0, 3.0, 0.1, 1.0)}
+# Without a prior, the policy has to learn what costs are worth, and one that grew sharp would stop learning that.
+STARTS = {"prices": Start(10.0, 9.0, 1.0, 0.1), "none": Start(2.5, 1.6, 0.5, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Architecture:
         """Of cost. Placement has none."""
         return KINDS if self.cost_features else 0
 
+    @property
+    def key_size(self) -> int:
+        return 0 if self.prior == "none" else KEY_SIZE
+
 
 class Steps(NamedTuple):
     """Observations as tensors, with any leading axes."""
@@ -67,6 +72,7 @@ class Policy(nn.Module):
 
     Prices, sharpness and query come from the node, the graph and the budgets left. Every cost goes through the same
     weights, so there may be any number. Where the costs come priced, the policy's prices are factors on those.
+    Where they do not, there is no query: it would learn habits that hide the prices' errors, and never outgrow them.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -76,14 +82,15 @@ class Policy(nn.Module):
         self.encoder = OwnEncoder(a.nnmode, *sizes) if isinstance(a.nnmode, Given) else Encoder(a.nnmode, *sizes)
         self.from_node = nn.Linear(2 * a.graph_feat_size, 2 * a.emb_size)
         self.from_context = nn.Linear(a.context_features, 2 * a.emb_size, bias=False)
-        self.actor, self.critic = _head(a.emb_size, a.kinds + 1 + KEY_SIZE), _head(a.emb_size, 1)
-        self.key = nn.Sequential(nn.Linear(a.option_features, KEY_SIZE), nn.Tanh())
+        self.actor, self.critic = _head(a.emb_size, a.kinds + 1 + a.key_size), _head(a.emb_size, 1)
+        self.key = nn.Sequential(nn.Linear(a.option_features, a.key_size), nn.Tanh()) if a.key_size else None
         self.costs = CostLayers(a.cost_features, a.emb_size) if a.kinds else None
 
-    def encode(self, graph: object) -> Tensor:
+    def encode(self, graph: Any) -> Tensor:
         """(nodes, 2 * emb_size): each node's part of the actor's and the critic's first layer."""
         nodes = self.encoder(graph)
-        encoded: Tensor = self.from_node(torch.cat([nodes, nodes.mean(0).expand_as(nodes)], 1))
+        summary = _undecided(graph, nodes) if self.architecture.prior == "none" else nodes.mean(0).expand_as(nodes)
+        encoded: Tensor = self.from_node(torch.cat([nodes, summary], 1))
         return encoded
 
     def forward(self, encoded: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
@@ -92,17 +99,24 @@ class Policy(nn.Module):
         if self.costs:
             hidden, log_prices = self.costs(hidden, steps.cost_features)
         for_actor, for_critic = hidden.chunk(2, -1)
-        by_kind, log_sharpness, query = self.actor(for_actor).split([self.architecture.kinds, 1, KEY_SIZE], -1)
+        sizes = [self.architecture.kinds, 1, self.architecture.key_size]
+        by_kind, log_sharpness, query = self.actor(for_actor).split(sizes, -1)
         priced = steps.loss
         if self.costs:
             log_prices = log_prices + (steps.cost_features[..., :KINDS] * by_kind[..., None, :]).sum(-1)
             prices = start.price * torch.exp((start.price_gain * log_prices).clamp(max=MAX_LOG_PRICE))
             priced = priced + (steps.costs * prices[..., None, :]).sum(-1)
         sharpness = torch.exp((log_sharpness + math.log(start.sharpness)).clamp(max=start.max_log_sharpness))
-        liking = (self.key(steps.features) * query[..., None, :]).sum(-1)
-        if self.architecture.prior == "none":  # it has more to correct, so it must keep its weight in a sharp policy
-            liking = liking * sharpness / KEY_SIZE
+        liking = (self.key(steps.features) * query[..., None, :]).sum(-1) if self.key else 0
         return masked_log_softmax(liking - sharpness * priced, steps.mask), self.critic(for_critic)[..., 0]
+
+
+def _undecided(graph: Any, nodes: Tensor) -> Tensor:
+    """For each node, the mean by size of itself and those that are decided later: they share what is left."""
+    backwards = graph.ndata["step"].argsort(descending=True)
+    sizes = graph.ndata["size"][backwards, None]
+    means: Tensor = (nodes[backwards] * sizes).cumsum(0) / sizes.cumsum(0)
+    return means[backwards.argsort()]
 
 
 class CostLayers(nn.Module):
@@ -112,13 +126,15 @@ class CostLayers(nn.Module):
         super().__init__()
         self.embed = nn.Linear(features, width)
         self.to_hidden, self.to_price = zero_linear(width, 2 * width), zero_linear(width, 1)
+        self.direct = zero_linear(features, 1)
 
     def forward(self, hidden: Tensor, cost_features: Tensor) -> tuple[Tensor, Tensor]:
         """Returns `hidden` with all costs taken in, and the logarithm of a price for each, (..., costs)."""
         each = self.embed(cost_features)
         hidden = hidden + self.to_hidden(nn.functional.silu(each).sum(-2))
         for_actor = hidden.chunk(2, -1)[0]
-        return hidden, self.to_price(nn.functional.silu(each + for_actor[..., None, :]))[..., 0]
+        log_prices = self.to_price(nn.functional.silu(each + for_actor[..., None, :]))
+        return hidden, (log_prices + DIRECT_GAIN * self.direct(cost_features))[..., 0]
 
 
 def _head(width: int, outputs: int) -> nn.Module:

@@ -20,7 +20,7 @@ from graphpress.util.npz_file import read_arrays
 
 FORMAT_VERSION = 2
 HEADER = "header"
-NEW_IN_VERSION_2 = re.compile(r"costs\.|encoder\.hops\.\d\.edges\.")
+NEW_IN_VERSION_2 = re.compile(r"costs\.|encoder\.hops\.\d\.edges\.|encoder\.pulled\.")
 MAX_BYTES = 200_000_000
 
 

@@ -29,7 +29,7 @@ from graphpress.util.parallel import PROCESS_STATE
 GAE_LAMBDA = 0.95
 RIDGE = 0.02
 MAX_GRADIENT_NORM = 1.0
-MAX_KL = 0.05  # per choice, between the policy that played and the updated one
+MAX_KL = {"prices": 0.05, "none": 0.15}  # per choice, between the policy that played and the updated one
 MAX_HALVINGS = 8  # of a gradient step that went beyond it
 HOT_STEPS = 1.0  # per episode, on average
 MAX_TEMPERATURE = 1e5  # far below -MASKED
@@ -108,6 +108,7 @@ class PPO:
         self.config, self.rng = config, np.random.default_rng(seed)
         self.move_to(env)
         self.policy = starting_policy(self.env, seed, config)
+        self._max_kl = MAX_KL[config.prior]
         self.lr, self.pace = config.lr, 1.0  # the optimiser takes their product; the pace keeps updates within MAX_KL
 
     @cached_property
@@ -230,12 +231,12 @@ class PPO:
             self.optimiser.step()
             with torch.set_grad_enabled(epoch + 1 < config.K_epochs):
                 figures = self._objectives(choices, gains, returns)
-            if not figures["approximate_kl"] <= MAX_KL:
+            if not figures["approximate_kl"] <= self._max_kl:
                 figures = self._step_back(before, choices, gains, returns)
                 break
             if self._late:
                 break
-        if figures["approximate_kl"] < MAX_KL / 4:
+        if figures["approximate_kl"] < self._max_kl / 4:
             self.pace = min(1.5 * self.pace, 1.0)
         figures["explained_variance"] = first["explained_variance"]
         if config.prior == "none":  # the critic plays no part
@@ -251,7 +252,7 @@ class PPO:
                 weight.copy_(old if halving == MAX_HALVINGS or self._late else weight.lerp(old, 0.5))
             self.pace *= 0.7
             figures = self._objectives(choices, gains, returns)
-            if figures["approximate_kl"] <= MAX_KL:
+            if figures["approximate_kl"] <= self._max_kl:
                 break
         return figures
 

@@ -220,7 +220,7 @@ def test_no_update_moves_the_policy_beyond_the_bound_even_at_a_wild_rate():
     env = CompressionEnv(tables, random_budgets(tables, np.random.default_rng(0)))
     agent = PPO(env, 0, PPOConfig(lr=1.0, update_timestep=20))
     run_search(agent, env, 120, listener=lambda _, scalars: logged.append(scalars["ppo/approximate_kl"]))
-    assert 0 < max(logged) <= MAX_KL
+    assert 0 < max(logged) <= MAX_KL["prices"]
 
 
 def test_past_its_deadline_the_agent_gives_one_batch_and_learns_nothing():
