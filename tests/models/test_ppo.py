@@ -293,3 +293,24 @@ def test_a_first_episode_that_runs_out_of_time_is_completed_within_the_budgets(m
     found = run_search(agent, env, 100)
     assert (found.fits, found.evaluations) == (True, 1)
     assert "decide only 0 of" in agent.remarks[0]
+
+
+def test_a_node_hears_the_sum_of_its_interactions_by_size_and_by_who_decides_first():
+    graph = load_dgl().graph((torch.tensor([1, 1, 0]), torch.tensor([2, 3, 1])))
+    graph.ndata.update({"features": torch.zeros(4, 1), "size": torch.tensor([16.0, 4, 1, 1])})
+    graph.edata["correlation"] = torch.tensor([1.0, 3.0, 0.5])
+    messages = message_graph(graph, np.arange(4))
+    assert messages.edata["pull"][messages.edges()[1] == 1].sum(0).tolist() == [2.0, 1.0]
+
+
+def test_without_a_prior_a_large_node_is_no_clearer_a_choice_than_a_small_one():
+    def node(size):
+        options = (Option(f"w{bits}", size * 4.0**-bits, {"bytes": size * bits}) for bits in (8, 4, 3, 2))
+        return Node(f"n{size}", "Conv", tuple(options))
+
+    episodes = CompressionEnv(Tables(Graph((node(20), node(1)), ())), {"bytes": 100}).without_prices().reset(1)
+    large = episodes.observe()
+    episodes.step(np.array([1]))
+    small = episodes.observe()
+    np.testing.assert_allclose(large.loss, small.loss)
+    np.testing.assert_allclose(large.costs, small.costs)
