@@ -57,7 +57,7 @@ def four_bits(work: Workload, feeds: Iterator[dict]) -> bytes:
     """In blocks of 32 for transformers. That quantiser leaves convolutions alone, so they get static 4-bit weights."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer  # needs onnx-ir
 
-    model, tools = onnx.load_from_string(work.model.original), quantization_tools()
+    model, tools = onnx.load_from_string(work.model.whole(work.model.original)), quantization_tools()
     if recipe_for(work.model.network) == "dynamic":
         quantizer = MatMulNBitsQuantizer(model, 4, 32, accuracy_level=4, op_types_to_quantize=("MatMul", "Gather"))
         quantizer.process()
@@ -83,7 +83,10 @@ def measure(name: str, words: list[str]) -> None:
         for method in BITS:
             for model in our_files(work, profile, method):
                 add(method, model)
-        add("ONNX Runtime, INT8", plain_int8(work.model.original, recipe_for(work.model.network), iter(fed)))
+        add(
+            "ONNX Runtime, INT8",
+            plain_int8(work.model.whole(work.model.original), recipe_for(work.model.network), iter(fed)),
+        )
         add("ONNX Runtime, 4 bits", four_bits(work, iter(fed)))
     known = json.loads(ROWS.read_text(encoding="utf-8")) if ROWS.exists() else {}
     ROWS.write_text(json.dumps(known | {name: rows}, indent=1) + "\n", encoding="utf-8")
