@@ -14,7 +14,7 @@ from graphpress.measure.load_cost import load_cost
 from graphpress.metrics.quality import DEAD, Quality
 from graphpress.network.external import DATA_SUFFIX, Portable
 from graphpress.network.parts import split
-from graphpress.pipeline.examples import examples_of
+from graphpress.pipeline.examples import SHOWN, examples_of
 from graphpress.pipeline.plan_file import plan_document
 from graphpress.pipeline.request import Request
 from graphpress.pipeline.result import FrontModel, Outcome
@@ -73,7 +73,8 @@ def write_results(request: Request, outcome: Outcome, rounds: Rounds, run: Run) 
         if not work.model.generates:
             write_model(work.model, run.folder, MODEL, content)
         outcome = replace(outcome, file=f"{HUB}/" if work.model.generates else MODEL)
-        if request.command and best.quality and run.clock.allot("closing").left_s >= work.build_seconds:
+        examples_s = work.build_seconds + SHOWN * work.feed_seconds
+        if request.command and best.quality and run.clock.allot("closing").left_s >= examples_s:
             outcome = replace(outcome, examples=examples_of(work, content, best.quality.worst))
         if not work.table:
             seconds = run.clock.allot("closing").part("phases").seconds(PHASE_SECONDS)

@@ -25,7 +25,7 @@ MIN_CODES = 64  # smaller arrays of bytes are tables and zero points
 LOAD_PEAK = "load_peak_bytes"
 # Bytes of that peak for each that stays in memory, and for each that a decoder computes and drops. ONNX Runtime copies
 # weights to lay them out for its kernels. From eight files of ResNet-18 and DistilBERT, rounded up for the decoders.
-HELD, HELD_FOR_CONV, HELD_OF_PASSING = 1.4, 3.3, 1.6 / STAGES
+HELD, HELD_FOR_CONV, HELD_OF_PASSING = 1.4, 3.3, 1.45 / STAGES
 
 Prices = Callable[[int, Precision], tuple[float, float]]  # of a whole layer: as profiled, and as deployed
 

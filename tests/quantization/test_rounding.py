@@ -11,6 +11,7 @@ from graphpress.network.patches import conv_patches, dense_rows, real_tokens
 from graphpress.network.writer import Writer
 from graphpress.quantization.activations import ActivationScale, Histogram
 from graphpress.quantization.codebooks import ChannelHistograms, candidate_codebooks
+from graphpress.quantization.formats import packing
 from graphpress.quantization.formats.packing import pack, pack_blank
 from graphpress.quantization.formats.per_channel import BITS
 from graphpress.quantization.gptq import Factors, factorise, round_weight
@@ -107,6 +108,14 @@ def test_onnx_runtime_unpacks_exactly_what_was_packed(bits, shape):
 @pytest.mark.parametrize("bits", BITS)
 def test_codes_that_are_joined_into_words_unpack_exactly_too(bits, shape):
     check_unpacking(bits, shape)
+
+
+@pytest.mark.parametrize("bits", BITS)
+def test_a_large_weight_is_unpacked_in_parts_that_stages_can_share_out(bits, monkeypatch):
+    monkeypatch.setattr(packing, "PART_CODES", 2**18)
+    check_unpacking(bits, (1001, 999))
+    pack_blank((1001, 999), bits).emit(writer := Writer([]))
+    assert max(writer.load_bytes.values(), default=0) <= 0.5 * sum(writer.load_bytes.values())
 
 
 def check_unpacking(bits, shape):

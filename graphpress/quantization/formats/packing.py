@@ -20,6 +20,7 @@ from graphpress.util.arrays import Array, row_major
 
 # A table of words takes 150 bytes of nodes in the file, and up to half a megabyte while the model loads.
 WORDS_FROM, LONG_WORDS_FROM = 2**18, 2**22  # codes in a weight
+PART_CODES = LONG_WORDS_FROM  # that are unpacked together, where a weight has twice as many or more
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,38 @@ class Packed:
         return writer.constant(self.integers()) if self.bits == 8 else _write_unpacking(writer, self)
 
 
+@dataclass(frozen=True)
+class PackedParts:
+    """A large weight, whose parts can be unpacked in different stages of loading."""
+
+    shape: tuple[int, ...]
+    parts: tuple[Packed, ...]  # flat
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(array for part in self.parts for array in part.arrays)
+
+    @property
+    def passing_bytes(self) -> int:
+        return sum(part.passing_bytes for part in self.parts) + math.prod(self.shape)
+
+    def kept(self, keep: Keep) -> PackedParts:
+        return replace(self, parts=tuple(part.kept(keep) for part in self.parts))
+
+    def integers(self) -> Array:
+        return np.concatenate([part.integers() for part in self.parts]).reshape(self.shape)
+
+    def emit(self, writer: Writer) -> str:
+        joined = writer.op("Concat", *(part.emit(writer) for part in self.parts), axis=0)
+        return write_shaped(writer, joined, math.prod(self.shape), self.shape)
+
+
+def _part_sizes(bits: int, size: int) -> list[int]:
+    """The last part takes the remainder. Codes of 8 bits need no unpacking."""
+    count = 1 if bits == 8 else max(size // PART_CODES, 1)
+    return [PART_CODES] * (count - 1) + [size - PART_CODES * (count - 1)]
+
+
 def _layout(bits: int, size: int) -> tuple[int, int, list[int]]:
     """The codes in a word, the number of words with their padding, and the bits of each plane."""
     joined = 1 if size < WORDS_FROM else 2 if bits >= 4 else 4
@@ -57,17 +90,23 @@ def _layout(bits: int, size: int) -> tuple[int, int, list[int]]:
 
 
 def unpacking_bytes(bits: int, size: int) -> int:
-    """Of the largest tensor on the way: the words as int32, or the int8 values."""
-    return size if bits == 8 else max(size, 4 * _layout(bits, size)[1])
+    """Of the largest tensor on the way: a part's words as int32, or the int8 values."""
+    return size if bits == 8 else max(size, 4 * _layout(bits, _part_sizes(bits, size)[-1])[1])
 
 
 def _plane_type(plane_bits: int) -> type[np.unsignedinteger]:
     return np.uint16 if plane_bits == 16 else np.uint8
 
 
-def pack(codes: Array, codebook: Array) -> Packed:
-    bits = (len(codebook) - 1).bit_length()
-    codes = row_major(codes, np.uint8)
+def pack(codes: Array, codebook: Array) -> Packed | PackedParts:
+    bits, codes = (len(codebook) - 1).bit_length(), row_major(codes, np.uint8)
+    if len(sizes := _part_sizes(bits, codes.size)) == 1:
+        return _pack(codes, codebook, bits)
+    parts = np.split(codes.reshape(-1), np.cumsum(sizes)[:-1])
+    return PackedParts(codes.shape, tuple(_pack(part, codebook, bits) for part in parts))
+
+
+def _pack(codes: Array, codebook: Array, bits: int) -> Packed:
     if bits == 8:
         return Packed(bits, codes.shape, (codes,), codebook)
     joined, count, layout = _layout(bits, codes.size)
@@ -96,8 +135,14 @@ def _unpack(packed: Packed) -> Array:
     return integers
 
 
-def pack_blank(shape: tuple[int, ...], bits: int) -> Packed:
+def pack_blank(shape: tuple[int, ...], bits: int) -> Packed | PackedParts:
     """As large as a packed weight of this shape, but taking no memory."""
+    if len(sizes := _part_sizes(bits, math.prod(shape))) == 1:
+        return _blank(shape, bits)
+    return PackedParts(shape, tuple(_blank((size,), bits) for size in sizes))
+
+
+def _blank(shape: tuple[int, ...], bits: int) -> Packed:
     _, count, layout = _layout(bits, math.prod(shape))
     planes = [np.broadcast_to(_plane_type(plane_bits)(1), count * min(plane_bits, 8) // 8) for plane_bits in layout]
     arrays = (np.broadcast_to(np.uint8(1), shape),) if bits == 8 else tuple(planes)
