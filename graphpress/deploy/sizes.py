@@ -8,7 +8,7 @@ from functools import lru_cache
 from graphpress.util.extras import import_extra
 
 PIECES = 4
-# gzip's window takes this long to fill, and brotli at its best quality does about a megabyte a second.
+# gzip's window takes this long to fill, and brotli at its best quality does a megabyte a second at most.
 SAMPLE_BYTES = {"gzip": 2**16, "brotli": 2**14}
 ORIGINAL_SAMPLE_BYTES = 2**22
 

@@ -19,6 +19,7 @@ from graphpress.planning.work_cuts import menus_with_fewer_positions
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
 INEXACT_SIZE_AIM = 0.997  # a refit may add input gains, external data adds its entries, and downloads are predicted
+FIRST_DOWNLOAD_AIM = 0.96  # a first prediction may be 3% low, and compressing one model can take a minute
 WORTH_A_ROUND = 0.9  # of the best loss so far, which the corrected graph must promise
 NOISY_LOSS = 2.0  # a plan that needs the allowance for noise wins only with this many times less loss
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
@@ -86,6 +87,13 @@ def _try_fewer_positions(rounds: Rounds, aims: Costs) -> None:
         rounds.run_round(aims, menus)
 
 
+def _has_time(rounds: Rounds, budgets: Costs) -> bool:
+    """A run that would otherwise fail may also spend the time that is kept for its closing checks."""
+    if any(overshoot(trial.costs, with_noise(budgets)) <= 1 for trial in rounds.trials):
+        return rounds.time_for_another
+    return rounds.time_for_another or rounds.progress.clock.left_s > rounds.longest_s
+
+
 def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | None, price: float) -> None:
     work, aims = rounds.evaluator.work, dict(budgets)
     refits = any(node.op == WIDTH for node in rounds.tables.graph.nodes)
@@ -96,10 +104,12 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
         _try_rounding_alone(rounds, budgets, aims)
         _try_fewer_positions(rounds, with_latency_times(aims, 1 / rounds.margin))
     first = rounds.count
-    while rounds.count < MAX_ROUNDS and rounds.time_for_another:
+    while rounds.count < MAX_ROUNDS and _has_time(rounds, budgets):
         known, is_first = len(rounds.evaluator.measured), rounds.count == first
         # Pruned latencies are interpolated, and there may be time for only one build.
         asked = with_latency_times(aims, rounds.margin ** (-2 if refits and is_first else -1))
+        if is_first and "bytes" in asked and work.deployment.size_as != "file":
+            asked["bytes"] *= FIRST_DOWNLOAD_AIM
         # Speed that no budget asks for must not be what spoils the model.
         gives_up_speed = price > 0 and not is_first and not any(trial.holds(max_drop) for trial in rounds.trials)
         price = 0.0 if gives_up_speed else price

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ from graphpress.metrics.choosing import choose_readings
 from graphpress.metrics.outputs import OutputInfo
 from graphpress.planning.correction import Term, fit_terms
 from graphpress.planning.trial import Trial
-from graphpress.planning.within_budgets import rank
+from graphpress.planning.within_budgets import _has_time, rank
 from graphpress.profiling.sensitivity import WEIGHT_PROBE, activation_precisions, rounding_probes
 from tests.support.problems import residual_cnn
 
@@ -48,3 +50,10 @@ def test_a_plan_in_the_noise_above_a_budget_wins_only_with_under_half_the_loss(m
     tables, budgets = Tables(Graph((Node("n", "Conv", options),), ())), {"latency_ms": 100}
     trials = [Trial("ppo", 1, tables, budgets, np.array([option])) for option in (1, 0)]
     assert rank(trials, budgets, None)[0].settings == {"n": best}
+
+
+@pytest.mark.parametrize(("size", "left_s", "goes_on"), [(103, 100, True), (103, 80, False), (99, 100, False)])
+def test_a_run_with_no_plan_that_fits_spends_its_closing_time_on_another_round(size, left_s, goes_on):
+    progress, trials = SimpleNamespace(clock=SimpleNamespace(left_s=left_s)), [SimpleNamespace(costs={"bytes": size})]
+    rounds = SimpleNamespace(time_for_another=False, longest_s=90, progress=progress, trials=trials)
+    assert _has_time(rounds, {"bytes": 100}) == goes_on
