@@ -20,7 +20,8 @@ from graphpress.util.npz_file import read_arrays
 
 FORMAT_VERSION = 2
 HEADER = "header"
-NEW_IN_VERSION_2 = re.compile(r"costs\.|encoder\.hops\.\d\.edges\.|encoder\.pulled\.")
+NEW_IN_VERSION_2 = re.compile(r"costs\.|encoder\.hops\.\d\.edges\.")
+PULLED = "encoder.pulled.weight"  # new as well, but it does not start at zero
 MAX_BYTES = 200_000_000
 
 
@@ -64,6 +65,7 @@ def load_weights(policy: Policy, path: Path) -> None:
             raise InputError(f"{path} has format version {header['format_version']}. Upgrade graphpress to read it.")
         if header["format_version"] == 1:  # the layers that it lacks start without effect, so it acts as it did
             weights |= {name: x for name, x in policy.state_dict().items() if NEW_IN_VERSION_2.match(name)}
+            weights |= {name: 0 * x for name, x in policy.state_dict().items() if name == PULLED}
         header = _current(header, policy.architecture)
         if bool(header["cost_features"]) != bool(policy.architecture.cost_features):
             raise InputError(
