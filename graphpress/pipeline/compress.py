@@ -20,11 +20,12 @@ from graphpress.planning.loop import Rounds
 from graphpress.planning.options import DEFAULT_BUDGETS
 from graphpress.planning.searches import Searches
 from graphpress.planning.steps import confirm, finetune_best, make_goal, search_rounds
-from graphpress.planning.structure import wants_structure
+from graphpress.planning.structure import fewer_positions_suffice, wants_structure
 from graphpress.profiling.precision import profile_precision
 from graphpress.profiling.profile import Profile
 from graphpress.profiling.profiler import add_structure, finish_profile
 from graphpress.profiling.search_space import make_search_space
+from graphpress.profiling.work_cuts import find_work_cuts
 from graphpress.run.folder import EXPORTED
 from graphpress.run.services import Run
 from graphpress.util.time_plan import STRUCTURE
@@ -91,10 +92,13 @@ def profile_request(request: Request, work: Workload, run: Run) -> Profile:
     goal = request.goal
     space = make_search_space(request.space, work, goal.budgets, goal.minimize)  # first, as a pin may be mistyped
     profile = profile_precision(work, space, run)
-    if wants_structure(profile, work, space, goal, run):
+    if grows := wants_structure(profile, work, space, goal, run):
         run.clock.expect(*STRUCTURE)
         space = space.grown(work.deployment, goal.is_default)
-    profile = finish_profile(add_structure(profile, work, space, run), work, space, run)
+    work_cuts = find_work_cuts(profile, work, space, run)
+    if grows and fewer_positions_suffice(work_cuts.added_to(profile), work, space, goal, run):
+        space = space.without_thinning()
+    profile = finish_profile(work_cuts.added_to(add_structure(profile, work, space, run)), work, space, run)
     run.folder.write("graph.json", graph_text(profile.graph))  # it is worth having even if the run stops here
     if work.model.exported:
         make_room()  # it takes three copies of the weights

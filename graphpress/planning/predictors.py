@@ -14,8 +14,8 @@ from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
 from graphpress.measure.probes import Probe
 from graphpress.planning.evaluator import Evaluator
+from graphpress.profiling.change_losses import change_probe
 from graphpress.profiling.sensitivity import precision_probe
-from graphpress.profiling.structure import change_probe
 from graphpress.techniques.approximation import Setting
 from graphpress.util.arrays import Array
 from graphpress.util.clock import Allowance

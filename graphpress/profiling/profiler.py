@@ -11,7 +11,7 @@ from graphpress.profiling.fusion_check import should_fuse
 from graphpress.profiling.output_fisher import find_output_fishers
 from graphpress.profiling.profile import Choice, Profile
 from graphpress.profiling.search_space import SearchSpace
-from graphpress.profiling.structure import add_approximations, add_cuts
+from graphpress.profiling.structure import add_approximations, add_widths
 from graphpress.quantization.stored import Storage
 from graphpress.run.services import Run
 from graphpress.util.progress import Progress
@@ -21,15 +21,14 @@ Extension = Callable[[Workload, Profile, SearchSpace, Progress], Profile]
 
 
 def add_structure(profile: Profile, work: Workload, space: SearchSpace, run: Run) -> Profile:
-    """The options of the techniques that the search space holds, beyond precision."""
+    """The options of the search space's techniques that thin layers: approximations and widths."""
 
     def extended(name: str, add: Extension) -> Profile:
         def parts() -> tuple[Graph, list[list[Choice]]]:
             more = add(work, profile, space, run.progress)
             return more.graph, more.choices
 
-        settings = replace(space, techniques=frozenset()), sorted(space.techniques)
-        graph, choices = run.cache.step(name, parts, *settings)
+        graph, choices = run.cache.step(name, parts, *space.cache_key)
         return replace(profile, graph=graph, choices=choices)
 
     if any(technique.uses_output_fisher for technique in space.in_use()):
@@ -37,8 +36,8 @@ def add_structure(profile: Profile, work: Workload, space: SearchSpace, run: Run
         profile = replace(profile, output_fishers=found)
     if any(map(space.wants, space.available.of_layers)):
         profile = extended("approximations", add_approximations)
-    if any(map(space.wants, space.available.of_groups)):
-        profile = extended("widths", add_cuts)
+    if any(map(space.wants, space.available.of_widths)):
+        profile = extended("widths", add_widths)
     return profile
 
 

@@ -19,7 +19,7 @@ from graphpress.quantization.formats.floats import original_precision
 from graphpress.quantization.formats.interface import Precision
 from graphpress.quantization.formats.registry import parse_precision, precisions_for
 from graphpress.techniques.approximation import Approximation, Setting
-from graphpress.techniques.interface import Change, Cut, Technique, WorkTechnique
+from graphpress.techniques.interface import Change, Cut, Technique
 from graphpress.techniques.registry import REGISTRY, Techniques
 from graphpress.util.arrays import Array
 from graphpress.workload.model import Model
@@ -60,8 +60,16 @@ class SearchSpace:
         on_x86 = saves_work and deployment.target in (None, "x86")
         names = {name for name, technique in REGISTRY.items() if on_x86 or not technique.for_speed}
         if is_default or not saves_work:
-            names -= {name for name, technique in REGISTRY.items() if issubclass(technique, WorkTechnique)}
+            names -= self.available.of_work.keys()
         return replace(self, techniques=frozenset({"precision", *names}), timed=True)
+
+    def without_thinning(self) -> SearchSpace:
+        return replace(self, techniques=self.techniques & {"precision", *self.available.of_work})
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """A set's repr has no fixed order."""
+        return replace(self, techniques=frozenset()), sorted(self.techniques)
 
     def wants(self, technique: str) -> bool:
         pinned = {pin.change.technique for pin in self.pins.values() if pin.change}

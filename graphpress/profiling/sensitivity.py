@@ -6,6 +6,7 @@ layer. So the loss at one precision serves all precisions of the weights, and on
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from graphpress.quantization.formats.per_channel import WEIGHT_PROBE
 from graphpress.quantization.rewriter import Rewriter
 
 Key = tuple[int, str]  # a layer, and what is rounded: "weights" at WEIGHT_PROBE, or the activations of a compute
+UNREACHED, MOST_DELICATE = 1e-6, 1e3  # times the usual loss per relative error
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,16 @@ def sensitivities(rewriter: Rewriter, losses: Mapping[Key, float]) -> list[Sensi
     errors = [quantized.of(WEIGHT_PROBE).error for quantized in rewriter.quantized]
     measured = [losses.get((index, "weights"), 0.0) for index in range(len(errors))]
     relative = [error / (quantized.signal or 1) for error, quantized in zip(errors, rewriter.quantized, strict=True)]
-    worst = max((loss / error for loss, error in zip(measured, relative, strict=True) if error), default=0.0) or 1.0
+    ratios = [loss / error for loss, error in zip(measured, relative, strict=True) if loss and error] or [1.0]
+    # A layer with a constant input has next to no error, so its ratio is noise of any size.
+    usual = statistics.median_low(ratios)
+    worst = min(max(ratios), MOST_DELICATE * usual)
     worst_by_cause: dict[str, float] = defaultdict(float)
     for (_, cause), loss in losses.items():
         worst_by_cause[cause] = max(worst_by_cause[cause], loss)
     found = []
     for index in range(len(errors)):
-        reached = measured[index] > 1e-7 * worst * relative[index]
+        reached = measured[index] > UNREACHED * usual * relative[index]
         loss = measured[index] if reached else worst * relative[index]
         activations: dict[Compute, float] = {"float": 0.0}
         for compute in activation_precisions(rewriter, index):

@@ -32,7 +32,7 @@ def work_factors(
     if not timed:
         return factors
     wanted_s = min(0.7, 0.02 * work.stopwatch.original_ms)
-    seconds = progress.clock.allot("cuts' costs").seconds(wanted_s, 2 * (len(timed) + WHOLE_TIMINGS))
+    seconds = progress.clock.allot("work cuts' costs").seconds(wanted_s, 2 * (len(timed) + WHOLE_TIMINGS))
     # Only the quickest kernels are timed: a plan that gives up positions for speed has taken those long before.
     int8 = timed_plan(layers, QUICKEST)
     layer_ms = {i: profile.findings.latencies.by_kernel[i, x.kernel(layers[i])] for i, x in int8.items()}

@@ -40,6 +40,8 @@ class Techniques:
         self.by_name = {name: technique(work, options) for name, technique in REGISTRY.items()}
         self.of_layers = {name: x for name, x in self.by_name.items() if isinstance(x, LayerTechnique)}
         self.of_groups = {name: x for name, x in self.by_name.items() if isinstance(x, GroupTechnique)}
+        self.of_work = {name: x for name, x in self.of_groups.items() if isinstance(x, WorkTechnique)}
+        self.of_widths = {name: x for name, x in self.of_groups.items() if name not in self.of_work}
 
     def __repr__(self) -> str:
         return f"Techniques({self.options})"  # a part of cached steps' keys
@@ -62,8 +64,8 @@ class Techniques:
     def teacher(self, cuts: Sequence[Cut]) -> Model:
         """The model whose layers' outputs a plan with these cuts is refitted to."""
         network = self._model.network
-        for name, technique in self.of_groups.items():
-            if isinstance(technique, WorkTechnique) and (own := [cut for cut in cuts if cut.technique == name]):
+        for name, technique in self.of_work.items():
+            if own := [cut for cut in cuts if cut.technique == name]:
                 network = technique.teacher(network, own)
         if network is self._model.network:
             return self._model

@@ -26,8 +26,9 @@ from graphpress.util.arrays import Array
 from graphpress.workload.workload import Workload
 
 SITE, RESIZED = "resolution", "resized"
-INPUT_SCALES, STAGE_SCALES = (0.93, 0.86, 0.79, 0.71, 0.64, 0.57, 0.5), (0.86, 0.71)  # of each side
+INPUT_SCALES, STAGE_SCALES = (0.93, 0.86, 0.82, 0.79, 0.71, 0.64, 0.57, 0.5), (0.86, 0.71)  # of each side
 MAX_STAGES, MIN_SIDE = 3, 8
+MAX_STEP = 8  # pixels; a budget that one size just misses should not force a much smaller one
 # Resize rounds a side down, and 224 times the float nearest to 6/7 may be just under 192.
 ROUNDS_UP = 1 + 1e-6
 SHARPENING = 0.4  # a quarter makes up for the blur of linear interpolation at low frequencies; fine detail needs more
@@ -104,7 +105,7 @@ class Resolution(WorkTechnique[Resize]):
         last = min(sizes - {1}, default=1)
         for stage, name in enumerate(self._stages, 1):
             side = self._side(name)
-            step = 2 ** max(min(side // (2 * last), side // 12).bit_length() - 1, 0)
+            step = 2 ** max(min(side // (2 * last), side // 12, MAX_STEP).bit_length() - 1, 0)
             sides = [step * round(side * scale / step) for scale in (INPUT_SCALES if stage == 1 else STAGE_SCALES)]
             cuts += [resize(Fraction(x, side), stage) for x in dict.fromkeys(sides) if x < side]
         return cuts

@@ -15,6 +15,8 @@ WEIGHTS = {
     "sensitivity": 14,
     "anchor": 4,
     "latency": 11,  # with the prices of rates, which come just before it
+    "work cuts' losses": 12,
+    "work cuts' costs": 5,
     "ranking": 6,
     "approximations' costs": 6,
     "approximations' losses": 10,

@@ -11,11 +11,12 @@ from graphpress.building.options import FinetuningOptions
 from graphpress.deploy.options import Deployment
 from graphpress.graph.tables import COLUMNS, Tables
 from graphpress.measure.macs import count_macs
+from graphpress.profiling.change_losses import change_probe
 from graphpress.profiling.options import Pin, SpaceOptions
 from graphpress.profiling.precision import profile_precision
 from graphpress.profiling.profiler import add_structure, finish_profile
 from graphpress.profiling.search_space import make_search_space
-from graphpress.profiling.structure import change_probe
+from graphpress.profiling.work_cuts import find_work_cuts
 from graphpress.run.folder import RunFolder
 from graphpress.run.kinds import COMPRESSION
 from graphpress.run.options import RunOptions
@@ -80,7 +81,8 @@ def profiled(name, net, tmp_path_factory):
     with folder.running(), start_run(RunOptions(quiet=True), 0, folder, Clock()) as run:
         work = load_workload(Inputs(input=model, data=data), Deployment(), run, Demands())
         space = make_search_space(SpaceOptions(techniques=frozenset({name})), work, ["macs"], [])
-        profile = add_structure(profile_precision(work, space, run), work, space, run)
+        profile = profile_precision(work, space, run)
+        profile = find_work_cuts(profile, work, space, run).added_to(add_structure(profile, work, space, run))
         with closing(Builder(work, finish_profile(profile, work, space, run), FinetuningOptions(), run, True)) as built:
             yield name, built
 
