@@ -12,7 +12,7 @@ from graphpress.graph.graph import WIDTH, Costs
 from graphpress.graph.tables import COLUMNS
 from graphpress.planning.goal import Goal
 from graphpress.planning.loop import Menus, Rounds
-from graphpress.planning.speed import latency_aim, loss_per_ms
+from graphpress.planning.speed import aim_towards_int8, latency_aim, loss_per_ms
 from graphpress.planning.trial import NO_UNIFORM_PLAN, Trial, overshoot
 from graphpress.planning.work_cuts import menus_with_fewer_positions
 
@@ -67,6 +67,14 @@ def _least_loss(rounds: Rounds, budgets: Costs, menus: Menus | None = None) -> f
         return math.inf
 
 
+def _unasked_latency(rounds: Rounds, budgets: Costs, price: float) -> float | None:
+    """Without samples, no measurement would show that more loss does harm."""
+    aims = [latency_aim(rounds.tables, budgets, price)]
+    if rounds.evaluator.work.has_data:
+        aims.append(aim_towards_int8(rounds.tables, budgets, _least_loss(rounds, budgets)))
+    return min(filter(None, aims), default=None)
+
+
 def _try_rounding_alone(rounds: Rounds, budgets: Costs, aims: Costs) -> None:
     """Near INT8's speed, the last few percent can only be pruned away, at many times the loss of rounding.
 
@@ -113,7 +121,7 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
         # Speed that no budget asks for must not be what spoils the model.
         gives_up_speed = price > 0 and not is_first and not any(trial.holds(max_drop) for trial in rounds.trials)
         price = 0.0 if gives_up_speed else price
-        if price and (aim := latency_aim(rounds.tables, asked, price)):
+        if price and (aim := _unasked_latency(rounds, asked, price)):
             asked["latency_ms"] = aim
         losses = [trial.loss for trial in rounds.trials if overshoot(trial.costs, budgets) <= 1]
         can_tell = losses and not is_first and rounds.is_additive and not gives_up_speed

@@ -5,7 +5,7 @@ from graphpress.graph.graph import Graph, Node, Option
 from graphpress.graph.tables import Tables
 from graphpress.planning import at_int8_speed, within_budgets, within_drop
 from graphpress.planning.front import plan_on_front
-from graphpress.planning.speed import SLACK, latency_aim
+from graphpress.planning.speed import SLACK, aim_towards_int8, latency_aim
 from graphpress.report.summary import summary_text
 from graphpress.workload import loading
 from tests.support.commands import compress
@@ -23,6 +23,12 @@ def test_speed_is_taken_only_where_it_costs_little(int8_loss, aim_ms):
     assert latency_aim(tables, {"bytes": 100}, price=0.002) == pytest.approx(SLACK * aim_ms)
 
 
+@pytest.mark.parametrize(("int8_loss", "aim_ms"), [(0.24, 4), (0.26, 10)])
+def test_int8s_speed_is_worth_much_loss_and_more_speed_is_not(int8_loss, aim_ms):
+    rows = ("fp32", 0, 800, 10), ("w4", 0.1, 100, 10), ("w7a8", 0.05, 175, 4), ("thin", int8_loss, 100, 1)
+    assert (aim_towards_int8(one_node(*rows), {"bytes": 100}, 0.1) or SLACK * 10) == pytest.approx(SLACK * aim_ms)
+
+
 @pytest.mark.parametrize(("loss", "wanted"), [(0.03, "w4a8"), (0.015, "w7a8"), (0.005, "w7")])
 def test_the_default_plan_is_the_smallest_at_int8s_speed_and_speed_yields_to_quality(loss, wanted):
     rows = [("fp32", 0, 800, 10), ("w7", 0.001, 175, 10), ("w3", 0.029, 30, 10)]
@@ -31,6 +37,7 @@ def test_the_default_plan_is_the_smallest_at_int8s_speed_and_speed_yields_to_qua
 
 
 @pytest.mark.parametrize("files", ["cnn_files", "text_files"])
+@pytest.mark.slow
 def test_a_run_with_no_budget_is_set_beside_onnx_runtimes_int8(files, request, tmp_path):
     code, result = compress(request.getfixturevalue(files), tmp_path / "run")
     int8 = result["int8"]
@@ -47,6 +54,7 @@ def test_a_run_with_a_budget_does_not_make_int8(cnn_files, tmp_path):
 
 
 @pytest.mark.parametrize(("dead", "prunes"), [(0, False), (200, True)])
+@pytest.mark.slow
 def test_with_no_budget_pruning_is_profiled_only_where_much_is_redundant(dead, prunes, tmp_path):
     rng = np.random.default_rng(0)
     w0 = rng.standard_normal((64, 256), np.float32) / 8
@@ -67,6 +75,7 @@ def test_speed_that_no_budget_asks_for_is_given_up_if_it_spoils_the_model(cnn_fi
 
 
 @pytest.mark.parametrize(("flags", "one_round"), [((), True), (("--time-limit", 3600), False)])
+@pytest.mark.slow
 def test_a_slow_first_run_keeps_its_first_good_plan(flags, one_round, cnn_files, tmp_path, monkeypatch):
     """Every plan counts as quick and as losing little, and only half the size would be worth a wait."""
     monkeypatch.setattr(loading, "SLOW_MACS", 0)

@@ -62,6 +62,7 @@ def other_weights():
         (other_weights, "regression"),
     ],
 )
+@pytest.mark.slow
 def test_gradients_give_the_losses_that_probes_measure(net, metric, tmp_path):
     with profiled(net().save(tmp_path), tmp_path, "--metric", metric) as (work, profile, run):
         rewriter, prober = profile.rewriter, profile.findings.prober

@@ -12,6 +12,7 @@ from torch.nn import functional
 from graphpress.errors import InputError
 from graphpress.graph.json_form import read_graph
 from graphpress.measure.runtime import open_session, trace_kernels
+from graphpress.planning import structure
 from graphpress.profiling.options import Pin, SpaceOptions
 from graphpress.profiling.search_space import make_search_space
 from graphpress.profiling.work_costs import time_factors
@@ -151,6 +152,7 @@ def test_a_model_that_needs_its_positions_keeps_them_and_says_why(tmp_path, side
             cut_session(work, {"resolution": "scale2/3"})
 
 
+@pytest.mark.slow
 def test_a_budget_that_needs_both_is_met_in_int8_and_replayed(tmp_path):
     net = small_resnet("side")
     files, flags = net.save(tmp_path), ("--techniques", "blocks", "resolution", "precision", "--set", "[sft]*=w7a8")
@@ -173,6 +175,14 @@ def test_a_budget_that_needs_both_is_met_in_int8_and_replayed(tmp_path):
     assert run("train", tmp_path / "again", *replay)[0] == 0
     assert json.loads((tmp_path / "again/plan.json").read_text())["settings"] == settings
     assert net.error(written(tmp_path / "again")) == pytest.approx(net.error(model), rel=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("hopefulness", "thins"), [(1e9, False), (0, True)])
+def test_thinning_is_profiled_only_if_it_may_lose_less_than_a_resolution(tmp_path, monkeypatch, hopefulness, thins):
+    monkeypatch.setattr(structure, "HOPEFULNESS", hopefulness)
+    code, result = compress(small_resnet(24).save(tmp_path), tmp_path / "out", "--max-macs", 0.5)
+    assert (code, "resolution" in result["techniques"], "pruning" in result["techniques"]) == (0, True, thins)
 
 
 @pytest.mark.parametrize(
