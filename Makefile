@@ -5,13 +5,18 @@ BIN := $(VENV)/bin
 # Asked for by itself, so that a CPU build which is already at hand is taken before other packages pull in another.
 TORCH := $(shell grep '^torch==' requirements-dev.txt)
 
-.PHONY: demo test lint
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --nnmode ff_gnn_attention
 
 test: $(VENV)/.developing
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.developing
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -72,6 +72,7 @@ def test_plans_that_score_nan_are_never_kept(method):
 
 
 @pytest.mark.parametrize("method", ["ppo", "sa", "cma", "greedy", "prices", "es"])
+@pytest.mark.slow
 def test_searching_beats_uniform_and_random_plans(method):
     env, _ = environment(30, slack=1.1)
     assert search(method, env, 1000).loss < min(search(rival, env, 1000).loss for rival in ("uniform", "random"))

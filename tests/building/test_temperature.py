@@ -42,6 +42,7 @@ def workload_of(net, folder, monkeypatch, *flags):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_a_model_that_is_too_sure_gets_the_originals_scores_back(ending, tmp_path, monkeypatch):
     net = classifier(ENDINGS[ending])
     work = workload_of(net, tmp_path, monkeypatch, "--metric", "binary" if ending == "sigmoid" else "classes")
@@ -56,6 +57,7 @@ def test_a_model_that_is_too_sure_gets_the_originals_scores_back(ending, tmp_pat
 @pytest.mark.parametrize(
     ("ending", "metric"), [("z = Gemm(h, w1, b1) y = Tanh(z)", "classes"), (ENDINGS["logits"], "regression")]
 )
+@pytest.mark.slow
 def test_other_outputs_keep_their_scale(ending, metric, tmp_path, monkeypatch):
     net = classifier(ending)
     wrong = too_sure(net, 2)

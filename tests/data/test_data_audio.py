@@ -111,6 +111,7 @@ def test_a_fault_is_named(tmp_path, name, content, message):
         listen(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_ctc_model_is_judged_by_its_words_and_shows_some(tmp_path, capsys):
     speech_models.ctc(tmp_path / "model")
     data, out = recordings(tmp_path / "data", transcript="cab abc"), tmp_path / "run"

@@ -75,6 +75,7 @@ def decoded(path, tokens, prompt):
     return torch.tensor(np.array(scores)).softmax(1)
 
 
+@pytest.mark.slow
 def test_a_language_model_is_scored_by_perplexity_and_timed_in_both_phases(gpt):
     model, _, result = gpt
     with torch.no_grad():
@@ -110,6 +111,7 @@ def test_statistics_reach_the_last_position_though_windows_are_short(gpt):
     assert [text["position_ids"].max() for text in texts] == [31, 15, 7] * 2
 
 
+@pytest.mark.slow
 def test_a_large_one_is_fused_and_generates_too(gpt, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "LARGE_BYTES", 1000)
     (_, folder, _), tokens = gpt, prose(20, 3)
@@ -128,6 +130,7 @@ def test_two_language_models_can_be_compared(gpt, capsys):
     assert json.loads(capsys.readouterr().out)["quality"]["drop"] == pytest.approx(gpt[2]["test"]["drop"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_grouped_query_attention_and_pruning(tmp_path):
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -182,6 +185,7 @@ def test_rounding_in_groups_knows_its_error_and_contains_outliers(compensated):
     assert compensated or change[..., 32:].square().mean() < 0.012
 
 
+@pytest.mark.slow
 def test_matmulnbits_needs_consent_and_computes_what_the_standard_form_does(text_files, tmp_path, capsys):
     flags = ["--max-size", 1, "--set", "*=fp32"]
     assert compress(text_files, tmp_path / "no", *flags, "--set", "up=w4g32n8")[0] == 2
@@ -196,6 +200,7 @@ def test_matmulnbits_needs_consent_and_computes_what_the_standard_form_does(text
     assert np.abs(own - standard).mean() < 0.02 * standard.std() < np.abs(standard - net.outputs()).mean()
 
 
+@pytest.mark.slow
 def test_a_budget_on_memory_is_met_by_kernels_and_not_by_storage(text_files, tmp_path):
     code, result = compress(text_files, tmp_path / "int8", "--max-memory", 0.35, "--techniques", "precision")
     assert code == 0

@@ -69,6 +69,7 @@ def features(batch):
     return {"input_features": np.random.default_rng(0).standard_normal((batch, 8, 100), np.float32)}
 
 
+@pytest.mark.slow
 def test_the_files_decode_as_the_torch_model_does(heard):
     model, _, out, _ = heard
     tokens = np.array([[2, 5, 7, 4, 6], [2, 4, 4, 9, 5]])
@@ -156,6 +157,7 @@ def padded_texts():
     return {"input_ids": tokens, "attention_mask": (tokens > 0).astype(np.int64)}
 
 
+@pytest.mark.slow
 def test_an_optimum_folder_is_pruned_and_pinned_and_saved_as_a_folder(t5_export, tmp_path):
     def wrong_tokens(originals, answers, labels):
         assert list(originals[0]) == list(answers[0]) == ["logits", "tokens"]

@@ -38,6 +38,7 @@ def test_varied_texts_keep_their_markers_and_padding():
     ],
     ids=["pruned", "low rank and rounded", "rounded", "perforated and sampled"],
 )
+@pytest.mark.slow
 def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_path, monkeypatch, pins):
     monkeypatch.setattr("graphpress.building.temperature.MAX_FACTOR", 0)  # so that the gain is fine-tuning's alone
     flags = ["--max-size", 1, "--techniques", "precision", *(f"--set={pin}" for pin in pins)]
@@ -51,6 +52,7 @@ def test_fine_tuning_lowers_the_loss_and_keeps_widths_and_bits(cnn_files, tmp_pa
     assert errors[1] < errors[0]
 
 
+@pytest.mark.slow
 def test_a_fine_tuning_that_does_harm_is_thrown_away(text_files, tmp_path, monkeypatch):
     monkeypatch.setattr("graphpress.building.finetuning.SCALE_STEP", 0.5)
     flags = ["--max-size", 1, "--set", "*=w7"]
@@ -60,6 +62,7 @@ def test_a_fine_tuning_that_does_harm_is_thrown_away(text_files, tmp_path, monke
     assert (tmp_path / "tuned/model.onnx").read_bytes() == (tmp_path / "plain/model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_front_gives_the_figures_of_its_own_files(cnn_files, tmp_path):
     flags = ["--max-size", 0.13, "--techniques", "precision", "--finetune-epochs", 6, "--pareto", 4]
     result = compress(cnn_files, tmp_path, *flags)[1]
@@ -89,11 +92,13 @@ def test_boxes_in_pixels_do_not_drown_out_scores(transposed):
     assert term.distance(wanted, wrong, 1) > 1
 
 
+@pytest.mark.slow
 def test_fine_tuning_stops_at_the_time_limit(cnn_files, tmp_path):
     result = compress(cnn_files, tmp_path, "--max-size", 0.2, "--finetune-epochs", 1e6, "--time-limit", 4)[1]
     assert "epochs of fine-tuning" in " ".join(result["warnings"])
 
 
+@pytest.mark.slow
 def test_plans_can_be_fine_tuned_before_they_are_measured(cnn_files, tmp_path):
     flags = ["--max-size", 1, "--set", "*=fp32", "--set", "*inner*:width=keep25%", "--techniques", "precision"]
     flags += ["--predictor", "none", "--trial-finetune-epochs"]

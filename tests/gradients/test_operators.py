@@ -113,6 +113,7 @@ def is_plain(case):
     return arrays and outputs[0].dtype == np.float32
 
 
+@pytest.mark.slow
 def test_onnx_s_own_cases():
     with warnings.catch_warnings(action="ignore"):
         cases = list(filter(is_plain, collect_testcases(None)))

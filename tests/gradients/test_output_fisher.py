@@ -38,6 +38,7 @@ def halved(net, folder, metric, pin="first:width=keep50%"):
         ("regression", "y = MatMul(c, w2)"),
     ],
 )
+@pytest.mark.slow
 def test_pruning_keeps_the_units_that_the_answers_depend_on(text, metric, ending, tmp_path):
     net = loud_but_unheard(text, ending)
     assert net.error(halved(net, tmp_path, metric)) < 0.1

@@ -69,6 +69,7 @@ def test_one_noisy_check_does_not_fail_a_run(checks, kept_ms):
     assert confirm([timed(Timing(9.5))], GOAL, evaluator, run).costs["latency_ms"] == kept_ms
 
 
+@pytest.mark.slow
 def test_several_threads_on_a_busy_machine_are_never_reported_as_measured(cnn_files, tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "IDLE_SHARE", 2)  # no thread runs for that much of the time
     monkeypatch.setattr(timing, "LOAD_SECONDS", 0.001)

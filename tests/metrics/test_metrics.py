@@ -442,6 +442,7 @@ def noisy_classifier(seed, count, noise, factor=1.0):
 
 @pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize("count", [30, 120])
+@pytest.mark.slow
 def test_the_bound_holds_in_19_draws_of_20_and_is_not_idle(labelled, count):
     before, after, labels = noisy_classifier(0, 400_000, 0.3)
     true = 100 * np.mean(before.argmax(1) != after.argmax(1))

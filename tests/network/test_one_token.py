@@ -76,6 +76,7 @@ def bert(tmp_path_factory):
     return folder / "bert.onnx", folder / "ids.npz"
 
 
+@pytest.mark.slow
 def test_a_classifier_saves_most_of_its_last_block_without_any_loss(bert, tmp_path):
     code, result = compress(bert, tmp_path, "--max-macs", 0.8, "--techniques", "precision", "--set", "*=fp32")
     assert code == 0
@@ -83,6 +84,7 @@ def test_a_classifier_saves_most_of_its_last_block_without_any_loss(bert, tmp_pa
     assert result["validation"]["loss"]["value"] < 1e-9
 
 
+@pytest.mark.slow
 def test_pruned_it_is_predicted_exactly_and_its_projections_share_their_gains(bert, tmp_path):
     pins = ["--set", "*MatMul=w6d8", "--set", "*intermediate*:width=keep50%"]
     code, result = compress(bert, tmp_path, "--max-macs", 0.65, "--techniques", "precision", *pins)

@@ -39,6 +39,7 @@ def streamed(model, recordings):
     return np.concatenate(answers)
 
 
+@pytest.mark.slow
 def test_a_stream_is_judged_with_the_errors_that_build_up_in_it(tmp_path, capsys):
     net = long_memory()
     files = net.save(tmp_path)
@@ -68,6 +69,7 @@ def test_frames_that_err_together_widen_the_bound():
 
 
 @pytest.mark.parametrize("flags", [(), ("--batch-size", 4), ("--finetune-epochs", 1)])
+@pytest.mark.slow
 def test_a_scalar_a_string_and_a_batch_on_the_second_axis(flags, tmp_path):
     net = tiny(
         """g (float gain, float[3, batch, 32] x, string[batch, 1] town) => (float[batch, 16] y) {

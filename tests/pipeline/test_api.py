@@ -31,6 +31,7 @@ def global_state():
     )
 
 
+@pytest.mark.slow
 def test_compress_returns_the_model_and_leaves_no_trace(tmp_path, monkeypatch, capfd):
     net = residual_cnn()
     monkeypatch.chdir(tmp_path)

@@ -55,6 +55,7 @@ def test_a_run_writes_a_model_within_its_budget_and_reports_that_file(compressed
     assert (result["method"], result["source"], result["validation"]["samples"]) == ("ppo", "measured", 64)
 
 
+@pytest.mark.slow
 def test_the_profile_predicts_size_and_loss(cnn_files, cnn_test, tmp_path):
     """Before any correction, for plans whose losses span a factor of more than forty."""
     losses = []
@@ -76,6 +77,7 @@ def test_the_written_graph_can_be_searched_without_model_or_data(compressed, tmp
     assert [layer["setting"] for layer in again["layers"]] == [layer["setting"] for layer in result["layers"]]
 
 
+@pytest.mark.slow
 def test_max_drop_alone_gives_a_smaller_model_that_holds_it(cnn_files, tmp_path):
     code, result = run("train", tmp_path, *on_model(cnn_files), "--max-drop", 5, "--minimize", "size", "--quiet")
     assert code == 0
@@ -84,6 +86,7 @@ def test_max_drop_alone_gives_a_smaller_model_that_holds_it(cnn_files, tmp_path)
     assert not {"tensorboard", "policy.npz"} & {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_where_no_change_is_allowed_the_original_is_returned(tmp_path):
     net = residual_cnn()
     net.model.graph.output[0].name = net.model.graph.node[-1].output[0] = "embedding"
@@ -149,6 +152,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_never_its_own_input(grap
 
 
 @pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_shipped_graphs_open_and_can_be_made_eight_times_smaller(path, tmp_path):
     code, result = run("train", tmp_path, "--input", path, "--max-size", 0.125, "--epochs", 0, "--quiet")
     assert code == 0
@@ -180,6 +184,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "torch", "onnx", "pydantic"}
 
 
+@pytest.mark.slow
 def test_the_example_runs_from_any_folder(tmp_path):
     command = [sys.executable, ROOT / "train.py", "--nnmode", "ff_gnn_attention", "--epochs", "80"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

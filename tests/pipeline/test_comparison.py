@@ -68,6 +68,7 @@ def tables_of(name):
     return Tables(read_graph(Path("graphs", name)))
 
 
+@pytest.mark.slow
 def test_a_comparison_keeps_all_that_a_paper_needs(run, capfd):
     assert run("--method", "random", "simple_ff", "exact", "--seeds", 2, "--seed", 5) == 0
     found, document = rows(), record()
@@ -133,6 +134,7 @@ def test_a_reward_ranks_the_methods_and_a_small_graph_has_its_optimum(run):
 
 
 @pytest.mark.usefixtures("no_figures")
+@pytest.mark.slow
 def test_without_a_proof_the_gap_says_what_it_is_taken_to(run, monkeypatch, capsys):
     monkeypatch.setattr(integer_program, "PUNCTUAL", 0)
     assert run("--input", "graphs/a.json", "--method", "random", "--seeds", 1) == 0

@@ -95,6 +95,7 @@ def test_a_table_steers_the_plan_and_latency_is_called_predicted(cnn_files, tabl
 
 @pytest.mark.parametrize("predictor", ["p2", "p1"])
 @pytest.mark.parametrize("budget_ms", [5.05, 4.9])
+@pytest.mark.slow
 def test_a_budget_at_int8s_latency_is_met_without_pruning(cnn_files, table, tmp_path, budget_ms, predictor):
     """On this device the model takes 5 ms in int8."""
     layers = {name: {k: 2 if k == "float" else 1 for k in x} for name, x in table["layers"].items()}
@@ -152,6 +153,7 @@ def test_plain_int8_is_priced_exactly_and_needs_no_unpacking(cnn_files, tmp_path
 
 
 @pytest.mark.parametrize(("encoding", "squeeze"), [("gzip", gzip.compress), ("brotli", brotli.compress)])
+@pytest.mark.slow
 def test_a_download_budget_holds_on_the_compressed_bytes(cnn_files, tmp_path, encoding, squeeze):
     code, result = compress(cnn_files, tmp_path / "out", "--max-size", "22kB", "--size-as", encoding)
     model = (tmp_path / "out/model.onnx").read_bytes()
@@ -181,6 +183,7 @@ def alone_and_in_a_batch(model):
     return np.concatenate([session.run(None, feed)[0] for feed in short]), together
 
 
+@pytest.mark.slow
 def test_batch_invariant_answers_do_not_depend_on_their_neighbours(text_files, tmp_path, capsys):
     def difference(name, *flags):
         assert compress(text_files, tmp_path / name, "--max-size", 0.3, *flags)[0] == 0
@@ -193,6 +196,7 @@ def test_batch_invariant_answers_do_not_depend_on_their_neighbours(text_files, t
     assert "--batch-invariant rules out" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_batch_size_and_shape_set_what_is_timed_and_scored(text_files, tmp_path):
     pins = ["--max-size", 0.5, "--set", "*=w8", "--set", "up=w8d8"]
     alone = compress(text_files, tmp_path / "alone", *pins)[1]

@@ -123,6 +123,7 @@ def test_a_pin_that_cannot_hold_is_refused(cnn_files, tmp_path, capsys, flags, c
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_every_technique_is_offered_and_the_front_is_measured(cnn_files, cnn_test, tmp_path):
     flags = ["--test", cnn_test, "--max-macs", 0.7, "--pareto", 3, "--minimize", "size", "--quiet"]
     flags += ["--techniques", "all"]
@@ -140,6 +141,7 @@ def test_every_technique_is_offered_and_the_front_is_measured(cnn_files, cnn_tes
     assert section.count("<circle") == 2 * len(front)
 
 
+@pytest.mark.slow
 def test_p1_predicts_from_saved_output_changes(cnn_files, tmp_path):
     flags = ["--max-size", 0.16, "--techniques", "precision,pruning", "--predictor", "p1", "--quiet"]
     code, result = run("train", tmp_path, *on_model(cnn_files), *flags)

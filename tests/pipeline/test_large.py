@@ -41,6 +41,7 @@ def error_of(model, out, data):
     return np.square(found - wanted).mean() / wanted.var()
 
 
+@pytest.mark.slow
 def test_the_result_is_two_files_that_fit_the_budget_and_run_wherever_they_are_moved(stack, tmp_path):
     model, data = stack
     assert train(model, tmp_path / "run", "--data", data, "--max-size", 0.16) == 0
@@ -61,6 +62,7 @@ def test_the_result_is_two_files_that_fit_the_budget_and_run_wherever_they_are_m
 
 
 @pytest.mark.parametrize("flags", [[], ["--ort-operators", "--max-memory", 0.2]])
+@pytest.mark.slow
 def test_it_needs_no_data(stack, tmp_path, flags):
     assert train(stack[0], tmp_path, *flags) == 0
     assert error_of(stack[0], tmp_path, stack[1]) < 0.03

@@ -10,6 +10,7 @@ TEXT = "g (float[b, 64] x) => (float[b, 64] y) { a = MatMul(x, w0) h = Relu(a) y
 
 
 @pytest.mark.parametrize("setting", ["w4a8", "rank32+w4", "w2.5d8", "fp32"])
+@pytest.mark.slow
 def test_a_mapped_model_gives_the_same_file(setting, tmp_path, monkeypatch):
     files = tiny(TEXT, samples=200, w0=(64, 512), w1=(512, 64)).save(tmp_path)
     flags = "--set", f"*={setting}", "--max-size", 1.1, "--techniques", "precision"

@@ -19,6 +19,7 @@ def second(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_it_prints_true_figures_as_json_without_torch_or_dgl(cnn_files, second):
     command = [sys.executable, "-X", "importtime", "-m", "graphpress", "measure", cnn_files[0], second]
     done = subprocess.run(

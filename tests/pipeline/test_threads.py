@@ -33,6 +33,7 @@ def test_a_stream_that_a_library_kept_goes_on_working(capsys):
     assert capsys.readouterr().err == "heard\n"
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_leave_the_process_as_it_was():
     """In a process of its own, as this one keeps torch at one thread."""
     script = Path(__file__).parents[1] / "support/two_threads.py"

@@ -110,6 +110,7 @@ def seen(results, tmp_path_factory):
     return json.loads(unescape(page.partition("<body>")[2].rpartition("</body>")[0]))
 
 
+@pytest.mark.slow
 def test_pages_fit_the_window_load_nothing_and_give_every_layer_its_own_box(seen, results):
     assert len(seen) == len(results) * len(WIDTHS)
     for key, page in seen.items():

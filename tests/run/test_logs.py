@@ -46,6 +46,7 @@ def test_a_round_with_more_nodes_widens_the_one_header(tmp_path):
 
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, getattr(signal, "SIGKILL", 0)], ids=["ctrl-c", "killed"])
+@pytest.mark.slow
 def test_a_resumed_run_logs_each_round_once_on_a_curve_of_its_own(cnn_files, tmp_path, number):
     out, log = tmp_path / "out", tmp_path / "stages"
     words = ["compare", "--input", cnn_files[0], "--data", cnn_files[1], "--out", out, "--max-drop", 20]

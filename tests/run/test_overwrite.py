@@ -81,6 +81,7 @@ def test_a_file_of_the_user_that_is_in_the_way_is_a_refusal(line, capsys):
     assert content() == {name: b"mine"}
 
 
+@pytest.mark.slow
 def test_no_other_kind_of_run_touches_a_compressed_model():
     assert overwrite(TRAIN) == 0
     before = content()
@@ -91,6 +92,7 @@ def test_no_other_kind_of_run_touches_a_compressed_model():
     assert others.items() <= content().items()
 
 
+@pytest.mark.slow
 def test_a_miss_lies_apart_from_the_earlier_result_until_a_whole_one_comes(capsys):
     assert overwrite(TRAIN) == 0
     before = content()
@@ -104,6 +106,7 @@ def test_a_miss_lies_apart_from_the_earlier_result_until_a_whole_one_comes(capsy
     assert not {"attempt", "tensorboard", "policy.npz"} & {path.name for path in Path("out").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_miss_replaces_a_miss():
     assert [overwrite(f"{TRAIN} --max-size 0.1 --seed {seed}") for seed in (1, 2)] == [3, 3]
     assert result()["seed"] == 2
@@ -112,6 +115,7 @@ def test_a_miss_replaces_a_miss():
 
 @posix
 @pytest.mark.parametrize(("number", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.slow
 def test_a_stopped_run_keeps_the_earlier_result_until_it_is_resumed(tmp_path, number, code):
     assert overwrite(TRAIN) == 0
     before = content()

@@ -50,6 +50,7 @@ def words_for(files, out, *flags):
 
 
 @posix
+@pytest.mark.slow
 def test_a_run_that_is_killed_at_each_stage_goes_on_without_redoing_finished_work(cnn_files, cnn_test, tmp_path):
     out, log = tmp_path / "out", tmp_path / "stages"
     words = words_for(cnn_files, out, "--test", cnn_test, "--max-macs", 0.7, "--techniques", "pruning")
@@ -72,6 +73,7 @@ def test_a_run_that_is_killed_at_each_stage_goes_on_without_redoing_finished_wor
 
 @posix
 @pytest.mark.parametrize(("label", "has_result"), [("rounding", False), ("search ppo", True), ("last check", True)])
+@pytest.mark.slow
 def test_ctrl_c_writes_the_best_result_so_far(cnn_files, tmp_path, label, has_result):
     out = tmp_path / "out"
     assert doomed(words_for(cnn_files, out, "--max-size", 0.25), label, signal.SIGINT, tmp_path / "log") == 130
@@ -112,6 +114,7 @@ def test_a_full_disk_leaves_no_half_file_and_the_run_can_be_resumed(cnn_files, t
     assert {"search", "measure"} <= set(json.loads((out / "result.json").read_text())["reused"])
 
 
+@pytest.mark.slow
 def test_the_cache_goes_by_content_and_not_by_name(cache, tmp_path, capsys):
     net = residual_cnn()
     files = net.save(tmp_path)
@@ -146,6 +149,7 @@ def test_runs_that_share_a_small_cache_get_whole_values_and_keep_it_under_its_ca
     assert 0 < sum(status.st_size for _, status in entries(tmp_path)) <= 300_000
 
 
+@pytest.mark.slow
 def test_timings_under_a_short_time_limit_are_not_reused_without_one(cache, cnn_files, tmp_path):
     compress(cnn_files, tmp_path / "hurried", "--max-size", 0.3, "--time-limit", 20)
     assert "costs" not in compress(cnn_files, tmp_path / "calm", "--max-size", 0.3)[1]["reused"]

@@ -82,6 +82,7 @@ def rare_branch(self, x):
 
 
 @pytest.mark.parametrize("split", [0, 1])
+@pytest.mark.slow
 def test_a_branch_that_one_sample_of_hundreds_takes_is_found(split):
     splits = [X.copy(), X.copy()]
     splits[split][123, 0] = 100
@@ -100,6 +101,7 @@ def test_a_length_that_the_tracer_fixes_goes_to_the_newer_exporter():
     np.testing.assert_allclose(answers(export(net, TOKENS), longer)["output"], own(net, longer), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_length_that_no_exporter_frees_stays_fixed_unless_the_samples_need_it():
     net = Masked(lambda self, x: sum(self.a(x[:, place]) for place in range(x.shape[1])))
     assert inputs_of(export(net, TOKENS))[0].dims == ("batch", 6)
@@ -146,6 +148,7 @@ def test_a_declared_input_stays_though_nothing_reads_it():
     np.testing.assert_allclose(answers(model, feed)["output"], net.a(torch.tensor(X[:4])).detach(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_trace_prints_nothing(capfd):
     with pytest.raises(InputError, match="cannot be exported"):
         export(Net(lambda self, x: torch.linalg.eigvalsh(self.a(x).reshape(-1, 2, 2))), X[:4])

@@ -162,6 +162,7 @@ def test_xlnet_has_no_limit_and_its_batches_are_padded_on_the_left(tmp_path):
     np.testing.assert_allclose([x[0] for x in together], [session.run(None, x)[0] for x in samples], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_large_model_has_its_weights_where_transformers_js_looks(tmp_path, monkeypatch):
     config = hf.BertConfig(vocab_size=8000, max_position_embeddings=12, **SIZES)
     with_tokenizer(hf.BertModel(config), tmp_path / "model")
@@ -198,6 +199,7 @@ def test_the_best_span_is_judged_and_not_its_ends_apart():
     assert (quality.drop_name, quality.drop.value, quality.accuracy.value) == ("points of exact match", 50, 50)
 
 
+@pytest.mark.slow
 def test_a_run_on_questions_reports_exact_match(tmp_path):
     model = bert(tmp_path / "model", hf.BertForQuestionAnswering)
     rng, rows = np.random.default_rng(0), []

@@ -264,6 +264,7 @@ class Branching(nn.Linear):
         return super().forward(x) * (1 if x[0, 0].item() > 0 else -1)
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_from_its_source_is_refused():
     with pytest.raises(InputError, match="differs from the model's own"):
         opened(Branching(32, 4), X)

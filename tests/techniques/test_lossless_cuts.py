@@ -36,6 +36,7 @@ def with_dead_units(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.slow
 def test_a_random_pruned_plan_removes_the_dead_units_and_keeps_the_answers(seed, tmp_path):
     model, data, feed, settings = with_dead_units(seed)
     onnx.save(model, tmp_path / "model.onnx")

@@ -35,6 +35,7 @@ def url():
                 server.kill()
 
 
+@pytest.mark.slow
 def test_two_interleaved_episodes_go_as_each_would_alone(url):
     tasks = [{"model_id": "resnet18", "difficulty": "easy", "seed": 1}, {"model_id": "distilbert", "seed": 2}]
     scripts = [

@@ -50,6 +50,7 @@ def test_a_limit_that_no_model_fits_still_gives_one(cnn_files, tmp_path):
     assert compress(cnn_files, tmp_path / "run", "--max-size", 0.3, "--time-limit", 0.001)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_run_starts_with_its_goal_and_ends_its_search_when_plans_stop_gaining(cnn_files, tmp_path, capsys):
     flags = "--input", cnn_files[0], "--data", cnn_files[1], "--max-size", 0.3
     _, result = run("train", tmp_path / "free", *flags)

@@ -42,6 +42,7 @@ def squares(fault, folder):
     ],
     ids=["dies", "hangs", "is slow"],
 )
+@pytest.mark.slow
 def test_a_lost_or_hung_worker_costs_only_its_task(tmp_path, monkeypatch, fault, warnings):
     monkeypatch.setattr(pool, "STILL_S", 1.5)
     warned = []
@@ -88,6 +89,7 @@ def works(process):
     return False
 
 
+@pytest.mark.slow
 def test_a_run_whose_workers_all_die_can_be_resumed(cnn_files, tmp_path, monkeypatch, capsys):
     flags = ["--input", cnn_files[0], "--data", cnn_files[1], "--max-size", 0.3, "--epochs", 0, "--cache-size", 0]
     with monkeypatch.context() as patch:
@@ -98,6 +100,7 @@ def test_a_run_whose_workers_all_die_can_be_resumed(cnn_files, tmp_path, monkeyp
     assert "reference" in json.loads((tmp_path / "result.json").read_text())["reused"]
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_model(cnn_files, tmp_path):
     flags = ["--input", cnn_files[0], "--data", cnn_files[1], "--max-size", 0.2, "--cache-size", 0, "--quiet"]
     flags += ["--method", "greedy"]  # which, unlike the agent, pays no heed to timings that no budget limits
@@ -106,6 +109,7 @@ def test_workers_give_the_same_model(cnn_files, tmp_path):
     assert shared["validation"] == alone["validation"]
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_comparison(tmp_path):
     (tmp_path / "g.json").write_text(graph_text(random_graph(2, 10)))
     flags = [
@@ -130,6 +134,7 @@ def test_workers_give_the_same_comparison(tmp_path):
     assert run("train", tmp_path / "idle", "--input", tmp_path / "g.json", "--workers", 2)[0] == 2
 
 
+@pytest.mark.slow
 def test_workers_share_the_perturbations_of_es(tmp_path):
     (tmp_path / "g.json").write_text(graph_text(random_graph(2, 10)))
     flags = ["--input", tmp_path / "g.json", "--max-size", 0.8, "--method", "es", "--epochs", 101, "--quiet"]

@@ -149,6 +149,7 @@ def test_a_run_with_no_budget_promises_no_floor_and_keeps_a_low_kl(tmp_path):
     assert result["costs"]["bytes"] < 0.5 * result["original"]["bytes"]
 
 
+@pytest.mark.slow
 def test_outputs_without_evidence_are_numbers_and_the_run_names_the_way_out(tmp_path):
     net = classifier()
     net.model.graph.output[0].name = net.model.graph.node[-1].output[0] = "y"
@@ -157,6 +158,7 @@ def test_outputs_without_evidence_are_numbers_and_the_run_names_the_way_out(tmp_
     assert "--metric classes" in " ".join(result["warnings"])
 
 
+@pytest.mark.slow
 def test_replay_and_measure_give_the_verdict_of_the_search(tmp_path, capsys):
     net = classifier(2000)
     files = net.save(tmp_path)
@@ -211,6 +213,7 @@ def test_only_labels_can_confirm_how_pixels_are_scaled(wanted, labelled, code, t
     assert ("--pixel-max" in capsys.readouterr().err) == bool(code)
 
 
+@pytest.mark.slow
 def test_a_classifier_as_scikit_learn_exports_it_is_judged_by_its_scores(tmp_path):
     net, names = classifier(), ["ant", "bee", "cat", "dog"]
     graph, helper = net.model.graph, onnx.helper
