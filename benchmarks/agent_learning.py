@@ -1,22 +1,12 @@
-"""What the agent's network learns without prices: all four nnmodes are trained, then tested on unseen graphs.
+"""What the agent's network learns without prices: all four nnmodes are trained, then tested on unseen graphs."""
 
-python benchmarks/agent_learning.py runs/learning
-
-The folder keeps each finished part, so the same command goes on after an interruption. It ends with table.txt and
-learning.png.
-"""
-
-import argparse
 import itertools
-import json
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from graphpress.envs.compression import CompressionEnv
 from graphpress.graph.graph import Graph
@@ -31,7 +21,9 @@ from graphpress.search.driver import run_search
 from graphpress.search.methods import METHODS
 from graphpress.search.options import SearchConfig
 from graphpress.util.aggregates import bootstrap, probability_of_improvement
-from graphpress.util.text import aligned
+
+from .steps import ROOT, all_kept
+from .tables import table
 
 # The first seed and the numbers of nodes. The settings were chosen on the validation graphs.
 TRAINING, VALIDATION, TEST = (10_000, range(12, 31)), (20_000, range(20, 61)), (30_000, range(20, 61))
@@ -39,9 +31,16 @@ TRAINING_GRAPHS, VALIDATION_GRAPHS, CURVE_POINTS = 150, 6, 5
 ROOM = (0.03, 0.09)  # of a size budget above the smallest plan, as a share of the original: 3 to 5 bits a weight
 REAL_ROOMS = (0.045, 0.075)
 SETTINGS = {"prior": "none", "update_timestep": 32, "K_epochs": 2, "lr": 0.004, "loss_entropy_c": 0.002}
+EPISODES, SEEDS, TEST_GRAPHS = 28_800, range(3), 20
+REAL = {"resnet20_pairs": "ResNet-20", "resnet56_pairs": "ResNet-56"}
 PLANS, EXACT_SECONDS = 2000, 15
-SEARCHES = ("sa", "cma", "greedy", "exact")
 ATTENTION = "ff_gnn_attention"
+HEADLINE = {
+    ATTENTION: ("the agent, from what it has learned alone", 1),
+    "untrained, with prices": ("the agent with prices, untrained", 1),
+    "sa": ("simulated annealing", PLANS),
+    "cma": ("CMA", PLANS),
+}
 
 
 def environment(graph: Graph, room: float) -> CompressionEnv:
@@ -58,15 +57,7 @@ def made_up(first_seed: int, sizes: range, count: int) -> list[CompressionEnv]:
     return [environment(graph, rng.uniform(*ROOM)) for graph in graphs]
 
 
-def kept(path: Path, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    if not path.exists():
-        start, result = time.process_time(), work()
-        path.write_text(json.dumps(result | {"cpu_s": time.process_time() - start}))
-        print(path.stem, flush=True)
-    return json.loads(path.read_text())
-
-
-def train(nnmode: str, seed: int, episodes: int, policy: Path) -> dict[str, Any]:
+def train(nnmode: str, seed: int, policy: Path) -> list[list[float]]:
     """Returns the learning curve: the episodes, and each validation graph's greedy plan in % above the dual bound."""
     envs, validation = made_up(*TRAINING, TRAINING_GRAPHS), made_up(*VALIDATION, VALIDATION_GRAPHS)
     agent = PPO(envs[0], seed, PPOConfig(nnmode, pretrained=False, **SETTINGS))
@@ -75,57 +66,92 @@ def train(nnmode: str, seed: int, episodes: int, policy: Path) -> dict[str, Any]
         return [played, *(100 * (greedy_scores(agent, env).loss[0] / env.level - 1) for env in validation)]
 
     curve = [point(0)]
-    for played, _ in train_across(agent, problems(envs, lambda env, _: env, seed), episodes):
-        if played >= len(curve) * episodes / CURVE_POINTS:
+    for played, _ in train_across(agent, problems(envs, lambda env, _: env, seed), EPISODES):
+        if played >= len(curve) * EPISODES / CURVE_POINTS:
             curve.append(point(played))
     policy.write_bytes(policy_bytes(agent.policy))
-    return {"curve": curve}
+    return np.round(curve, 2).tolist()
 
 
-def test(env: CompressionEnv, seeds: range, folder: Path) -> dict[str, Any]:
-    """The loss of each method, for each seed of the trainings. The searches run once."""
+def real_problem(name: str, room: float) -> CompressionEnv:
+    return environment(read_graph(ROOT / "input_graphs" / f"{name}.json"), room)
+
+
+def made_up_problem(number: int) -> CompressionEnv:
+    return made_up(*TEST, TEST_GRAPHS)[number]
+
+
+def played(problem: Callable[[], CompressionEnv], folder: Path) -> dict[str, Any]:
+    """The loss of each method, for each seed. The methods that draw nothing run once."""
+    env = problem()
 
     def greedy(config: PPOConfig) -> float:
         return float(greedy_scores(PPO(env, 0, config), env).loss[0])
 
+    def searched(method: str, seed: int) -> tuple[float, bool]:
+        searcher = METHODS[method](env, SearchConfig(PLANS, seed, params={"exact": {"seconds": EXACT_SECONDS}}))
+        return run_search(searcher, env, PLANS).loss, not searcher.remarks
+
     losses = {
-        nnmode: [greedy(PPOConfig(nnmode, model=folder / f"{nnmode}_{seed}.npz", prior="none")) for seed in seeds]
+        nnmode: [greedy(PPOConfig(nnmode, model=folder / f"{nnmode}_{seed}.npz", prior="none")) for seed in SEEDS]
         for nnmode in NNMODES
     }
-    losses["untrained"] = [greedy(PPOConfig(pretrained=False, prior="none"))] * len(seeds)
-    losses["untrained, with prices"] = [greedy(PPOConfig(pretrained=False))] * len(seeds)
-    proven = False
-    for method in SEARCHES:
-        searcher = METHODS[method](env, SearchConfig(PLANS, params={"exact": {"seconds": EXACT_SECONDS}}))
-        losses[method] = [run_search(searcher, env, PLANS).loss] * len(seeds)
-        proven |= method == "exact" and not searcher.remarks
+    losses["untrained"] = [greedy(PPOConfig(pretrained=False, prior="none"))] * len(SEEDS)
+    losses["untrained, with prices"] = [greedy(PPOConfig(pretrained=False))] * len(SEEDS)
+    losses |= {method: [searched(method, seed)[0] for seed in SEEDS] for method in ("sa", "cma")}
+    optimum, proven = searched("exact", 0)
+    losses |= {"greedy": [searched("greedy", 0)[0]] * len(SEEDS), "exact": [optimum] * len(SEEDS)}
     return {"losses": losses, "proven": proven}
 
 
-def gaps_of(results: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+def measure(folder: Path) -> Any:
+    trainings = {
+        f"{nnmode}_{seed}": partial(train, nnmode, seed, folder / f"{nnmode}_{seed}.npz")
+        for nnmode, seed in itertools.product(NNMODES[::-1], SEEDS)
+    }
+    unseen = {f"{name}_{room}": partial(real_problem, name, room) for name in REAL for room in REAL_ROOMS}
+    unseen |= {f"made_up_{number}": partial(made_up_problem, number) for number in range(TEST_GRAPHS)}
+    curves = all_kept(folder, trainings)
+    return {"curves": curves, "problems": all_kept(folder, {x: partial(played, unseen[x], folder) for x in unseen})}
+
+
+def gaps_of(rows: dict[str, Any]) -> dict[str, np.ndarray]:
     """By method, (graphs, seeds): per cent above the best plan that any method found."""
+    results = list(rows["problems"].values())
     losses = {name: np.array([result["losses"][name] for result in results]) for name in results[0]["losses"]}
     best = np.min([values.min(1, keepdims=True) for values in losses.values()], 0)
     return {name: 100 * (values / best - 1) for name, values in losses.items()}
 
 
-def table(gaps: dict[str, np.ndarray], real: dict[str, slice]) -> str:
-    rows = [["method", "IQM (95%)", "median", "mean", "worst", f"chance that {ATTENTION} wins", *real]]
-    for name, values in gaps.items():
+def blocks(rows: dict[str, Any]) -> dict[str, str]:
+    gaps, names = gaps_of(rows), list(rows["problems"])
+    lines = [["Method", "Median", "Interquartile mean", "Mean", "Worst", "Chance that attention wins", *REAL.values()]]
+    for method in (name for name in gaps if name != "exact"):
+        values = gaps[method]
         centre, wins = bootstrap(values), probability_of_improvement(gaps[ATTENTION], values)
-        row = [name, f"{centre.value:.1f} ({centre.low:.1f} to {centre.high:.1f})"]
-        row += [f"{statistic(values):.1f}" for statistic in (np.median, np.mean, np.max)]
-        row.append("" if name == ATTENTION else f"{wins.value:.2f} ({wins.low:.2f} to {wins.high:.2f})")
-        rows.append(row + [f"{values[part].mean():.1f}" for part in real.values()])
-    return aligned(rows)
+        line = [method if "untrained" in method else f"`{method}`", f"{np.median(values):.1f}"]
+        line += [f"{centre.value:.1f} ({centre.low:.1f} to {centre.high:.1f})", f"{values.mean():.1f}"]
+        line += [f"{values.max():.0f}", f"{wins.value:.2f} ({wins.low:.2f} to {wins.high:.2f})" * (method != ATTENTION)]
+        lines.append(line + [f"{values[[name.startswith(x) for name in names]].mean():.1f}" for x in REAL])
+    proven = sum(problem["proven"] for problem in rows["problems"].values())
+
+    headline = [["Method", "Plans tried", "Median gap", "Worst gap"]]
+    for method, (title, plans) in HEADLINE.items():
+        headline.append([title, f"{plans:,}", f"{np.median(gaps[method]):.1f}%", f"{gaps[method].max():.0f}%"])
+    return {
+        "agent": f"{table(lines)}\n\n`exact` proved the optimum of {proven} of the {len(names)} problems.",
+        "agent-headline": table(headline),
+    }
 
 
-def draw(gaps: dict[str, np.ndarray], curves: dict[str, np.ndarray], path: Path) -> None:
+def plot(rows: dict[str, Any], path: Path) -> None:
     from matplotlib import style
     from matplotlib.figure import Figure
 
     from graphpress.report.comparison_plot import COLOURS, STYLE
 
+    gaps = gaps_of(rows)
+    curves = {nnmode: np.array([rows["curves"][f"{nnmode}_{seed}"] for seed in SEEDS]) for nnmode in NNMODES}
     with style.context(["default", STYLE]):
         figure = Figure(figsize=(10, 3.8), layout="constrained")
         left, right = figure.subplots(1, 2)
@@ -150,43 +176,3 @@ def draw(gaps: dict[str, np.ndarray], curves: dict[str, np.ndarray], path: Path)
         for axis in (left.yaxis, right.xaxis):
             axis.set_major_formatter("{x:g}")
         figure.savefig(path, dpi=110)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--episodes", type=int, default=28_800, help="of each training")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--graphs", type=int, default=20, help="made-up ones to test on")
-    parser.add_argument("--real", type=Path, nargs="*", help="graphs to test on (default: input_graphs/*_pairs.json)")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    folder, seeds = options.out, range(options.seeds)
-    folder.mkdir(parents=True, exist_ok=True)
-
-    trainings = {}
-    for seed, nnmode in itertools.product(seeds, NNMODES):
-        policy = folder / f"{nnmode}_{seed}.npz"
-        work = partial(train, nnmode, seed, options.episodes, policy)
-        trainings[nnmode, seed] = kept(policy.with_suffix(".json"), work)
-
-    tests = {}
-    shipped, real = sorted((Path(__file__).parents[1] / "input_graphs").glob("*_pairs.json")), {}
-    for path in shipped if options.real is None else options.real:
-        real[path.stem] = slice(len(tests), len(tests) + len(REAL_ROOMS))
-        tests |= {f"{path.stem}_{room}": environment(read_graph(path), room) for room in REAL_ROOMS}
-    tests |= {f"made_up_{number}": env for number, env in enumerate(made_up(*TEST, options.graphs))}
-    results = [kept(folder / f"{name}.json", partial(test, env, seeds, folder)) for name, env in tests.items()]
-
-    gaps, minutes = gaps_of(results), sum(part["cpu_s"] for part in (*trainings.values(), *results)) / 60
-    proven = sum(result["proven"] for result in results)
-    text = f"% above the best plan, which exact proved optimal on {proven} of {len(results)} problems\n"
-    text += f"{table(gaps, real)}\n{minutes:.1f} CPU minutes\n"
-    (folder / "table.txt").write_text(text)
-    print(text)
-    curves = {nnmode: np.array([trainings[nnmode, seed]["curve"] for seed in seeds]) for nnmode in NNMODES}
-    draw(gaps, curves, folder / "learning.png")
-
-
-if __name__ == "__main__":
-    main()

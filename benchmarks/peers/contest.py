@@ -1,75 +1,120 @@
-"""All rows of one model: the peers, then graphpress at their costs, then one timing of every file."""
+"""All rows of one model: graphpress, then the peers on its float export, then one timing of every file."""
 
-from collections.abc import Collection
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-import onnx
+from ..steps import ROOT, kept
+from .cases import Case
+from .job import Job
+from .judging import Judge
+from .tasks import Task
 
-from .judging import Judge, latencies
-from .matching import next_run
-from .recipes import RECIPES
-from .rows import GRAPHPRESS, ORIGINAL, Row, read_rows
-from .task import Task
-from .tools import run_graphpress, run_peer
-
-EIGHTH = "graphpress-eighth"
-TOOLS = [*RECIPES, EIGHTH, GRAPHPRESS]
+ORIGINAL, GRAPHPRESS = "original", "graphpress"
+TIMEOUT_S = 1800
+Row = dict[str, Any]
 
 
-@dataclass
+def timed_process(words: Sequence[object], out: Path, **variables: str) -> Row:
+    """Runs Python in the folder above `out`. Its output goes to a log beside `out`."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    command, log = [sys.executable, "-u", *map(str, words)], out.with_suffix(".log")
+    settings = {"cwd": out.parent, "env": {**os.environ, "PYTHONPATH": str(ROOT), **variables}, "timeout": TIMEOUT_S}
+    start, failure = time.monotonic(), ""
+    with log.open("wb") as output:
+        try:
+            if code := subprocess.call(command, stdout=output, stderr=output, **settings):
+                failure = f"exit code {code}"
+        except subprocess.TimeoutExpired:
+            failure = f"not finished in {TIMEOUT_S} s"
+    return {"seconds": round(time.monotonic() - start, 1), "failure": failure}
+
+
+@dataclass(frozen=True)
 class Contest:
+    case: Case
     task: Task
     folder: Path
-    judge: Judge
-    time_limit_s: float
-    timeout_s: float
 
-    def run(self, tools: Collection[str], retry: bool) -> None:
-        """Adds the rows of `tools` that the folder lacks."""
-        Row(ORIGINAL, ORIGINAL, latency=1, **self.judge.figures(self.task.model)).save(self.folder)
-        for row in read_rows(self.folder):
-            if retry and row.failure and (GRAPHPRESS if row.made_for else row.name) in tools:
-                (self.folder / f"{row.name}.json").unlink()
-            elif row.file and row.samples != self.judge.samples:
-                self.record(row)
+    def draw_samples(self, source: Path) -> None:
+        """The test samples lie apart from those that the tools are given."""
+        given, held_out = self.folder / self.case.data, self.folder / "held_out"
+        for folder in (given, held_out):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        for split, count in zip(("calib", "val", "test"), self.case.counts, strict=True):
+            self.task.copy(source, split, count, held_out if split == "test" else given)
+        if (source / self.case.model).is_file():
+            shutil.copyfile(source / self.case.model, self.folder / self.case.model)
 
-        missing = set(tools) - {row.name for row in read_rows(self.folder)}
-        for name, recipe in RECIPES.items():
-            if name in missing and recipe.suits(onnx.load(self.task.model)):
-                self.record(run_peer(name, self.task, self.folder, self.timeout_s))
-        if EIGHTH in missing:
-            self.compress(Row(EIGHTH, "graphpress at an eighth", budgets={"size": 0.125}))
-        self.time(read_rows(self.folder))
+    def run_graphpress(self, tool: str, seed: int) -> Row:
+        with tempfile.TemporaryDirectory() as empty:
+            from huggingface_hub.constants import HF_HOME
 
-        added = False
-        while GRAPHPRESS in tools and (wanted := next_run(read_rows(self.folder))):
-            peers, budgets = wanted
-            row = Row(f"{GRAPHPRESS}-{peers[0]}", f"graphpress at {RECIPES[peers[0]].title}")
-            row.budgets, row.made_for, added = budgets, peers, True
-            self.compress(row)
-            self.time([row])
-        if added:
-            self.time(read_rows(self.folder))
+            words = ["-m", *self.case.command, "--seed", seed, "--out", tool]
+            row = timed_process(words, self.folder / tool, XDG_CACHE_HOME=empty, HF_HOME=HF_HOME)
+        if row["failure"]:
+            raise SystemExit(f"graphpress ended with {row['failure']}. See {self.folder / tool}.log")
+        return row | {"method": json.loads((self.folder / tool / "result.json").read_bytes())["method"]}
 
-    def compress(self, row: Row) -> None:
-        run_graphpress(row, self.task, self.folder, self.time_limit_s, self.timeout_s)
-        self.record(row)
+    def run_peer(self, tool: str) -> Row:
+        splits = (self.task.read(self.folder / self.case.data, split) for split in ("calib", "val"))
+        with tempfile.NamedTemporaryFile() as job:
+            Path(job.name).write_bytes(pickle.dumps(Job(self.task.kind, *splits)))
+            words = ["-m", f"{__package__}.recipes", tool, job.name, tool, *self.files(ORIGINAL)]
+            return timed_process(words, self.folder / tool)
 
-    def record(self, row: Row) -> None:
-        row.save(self.folder)  # so that an interruption of the judging does not lose the tool's work
-        if row.file:
-            try:
-                vars(row).update(self.judge.figures(self.folder / row.file))
-            except Exception as error:  # ONNX Runtime's errors have no narrower base
-                row.file, row.test_kl, row.failure = "", None, f"its file does not run: {str(error)[:200]}"
-            row.save(self.folder)
-        outcome = row.failure or f"size {row.size:.3f}, KL {row.validation_kl:.4f} on validation"
-        print(f"{self.folder.name}, {row.title}: {row.seconds:.0f} s, {outcome}", flush=True)
+    def files(self, tool: str) -> list[Path]:
+        if tool == ORIGINAL:
+            run = self.folder / f"{GRAPHPRESS}-0"
+            places = self.folder / self.case.model, run / "exported.onnx"
+            return [x for x in places if x.is_file()] or [run / "exported" / name for name in self.task.files]
+        if not tool.startswith(GRAPHPRESS):
+            return [self.folder / tool / path.name for path in self.files(ORIGINAL)]
+        inside = "huggingface_model/onnx" if len(self.task.files) > 1 else ""
+        return [self.folder / tool / inside / name for name in self.task.files]
 
-    def time(self, rows: list[Row]) -> None:
-        if rows := [row for row in rows if row.file]:
-            files = [self.folder / row.file for row in rows]
-            for row, latency in zip(rows, latencies(self.task.model, files, self.judge.validation[0]), strict=True):
-                row.latency = latency
-                row.save(self.folder)
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.task, self.files(ORIGINAL), self.task.read(self.folder / "held_out", "test"))
+
+    def judged(self, tool: str) -> Row:
+        try:
+            return self.judge.figures(self.files(tool))
+        except Exception as error:  # ONNX Runtime's errors have no narrower base
+            print(f"{tool}: {error}")
+            return {"failure": "its file does not run"}
+
+    def speeds(self, tools: list[str]) -> dict[str, Row]:
+        """NNCF is made for OpenVINO, so its file is timed there too, beside the original and ours."""
+        on_openvino = [x for x in tools if x in (ORIGINAL, "nncf") or x.startswith(GRAPHPRESS)] * ("nncf" in tools)
+        return self.judge.speeds({tool: self.files(tool) for tool in tools}, on_openvino)
+
+
+def measure(case: Case, samples: Path, folder: Path) -> dict[str, Row]:
+    """By tool. No download counts in a time."""
+    if not case.model.endswith(".onnx") and not Path(case.model).exists():
+        from huggingface_hub import snapshot_download
+
+        snapshot_download(case.model, allow_patterns=["*.json", "*.txt", "*.model", "*.jinja", "model.safetensors"])
+    contest = Contest(case, case.task(case.model), folder)
+    kept(folder / "samples.json", partial(contest.draw_samples, samples / case.task.source))
+    runs = {f"{GRAPHPRESS}-{n}": partial(contest.run_graphpress, f"{GRAPHPRESS}-{n}", n) for n in range(case.seeds)}
+    runs |= {tool: partial(contest.run_peer, tool) for tool in case.peers}
+    rows = {ORIGINAL: {"failure": ""}} | {tool: kept(folder / f"{tool}.json", run) for tool, run in runs.items()}
+    for tool in [tool for tool, row in rows.items() if not row["failure"]]:
+        rows[tool] |= kept(folder / f"{tool}-figures.json", partial(contest.judged, tool))
+    working = [tool for tool, row in rows.items() if not row["failure"]]
+    speeds = kept(folder / f"speeds-of-{len(working)}.json", partial(contest.speeds, working))
+    return {tool: row | speeds.get(tool, {}) for tool, row in rows.items()}

@@ -1,103 +1,83 @@
-"""Quality and latency of ONNX files on stock ONNX Runtime. Nothing here uses graphpress."""
+"""The size, quality, speed and cost of loading of each tool's files, on test samples that no tool was given."""
 
 import hashlib
-import os
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
 
-from .task import Feeds, Task, one_by_one
+from graphpress.measure.load_cost import load_cost
 
-ROUNDS = 30
-MIN_SECONDS = 3  # of timing; small models get more rounds
+from .job import Sample
+from .sessions import OnnxRuntime, OpenVino, Session, on_all_cores
+from .tasks import Task
 
-
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+ROUNDS, MIN_SECONDS = 5, 10  # of timing; quick models get more rounds
 
 
-def answers(model: bytes, samples: Sequence[Feeds]) -> np.ndarray:
-    """Logits [samples, classes]. Dynamic quantisation takes its ranges from the whole batch, so each runs alone."""
-    session = open_session(model)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return np.concatenate(list(pool.map(lambda sample: session.run(None, sample)[0], samples)))
-
-
-def saturates() -> bool:
-    """Whether this processor adds pairs of uint8 x int8 products in 16 bits, as x86 without VNNI does."""
-    model = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 17]> g (uint8[4, 64] x, int8[64, 16] w) => (int32[4, 16] y)'
-        "{ y = MatMulInteger(x, w) }"
-    )
-    feeds = {"x": np.full((4, 64), 255, np.uint8), "w": np.full((64, 16), 127, np.int8)}
-    return bool((open_session(model.SerializeToString()).run(None, feeds)[0] != 64 * 255 * 127).any())
-
-
-def mean_kl(original: np.ndarray, other: np.ndarray) -> float:
-    """KL(original || other) in nats, from logits [samples, classes]."""
-    p, q = (x - np.logaddexp.reduce(x, 1, keepdims=True) for x in (original.astype(float), other.astype(float)))
-    return float((np.exp(p) * (p - q)).sum(1).mean())
-
-
-def latencies(original: Path, files: Sequence[Path], sample: Feeds) -> list[float]:
-    """Each file's time over the original's: the median over rounds in which every model takes its turn."""
-    contents = [path.read_bytes() for path in files]
-    distinct = list(dict.fromkeys(contents))  # equal files get one figure
-    sessions = [open_session(model) for model in (original.read_bytes(), *distinct)]
-
-    def seconds(session: onnxruntime.InferenceSession) -> float:
-        session.run(None, sample)  # brings its weights back into the processor's caches
-        start = time.perf_counter()
-        session.run(None, sample)
-        return time.perf_counter() - start
-
-    ratios, end = [], time.monotonic() + MIN_SECONDS
-    while len(ratios) < ROUNDS or time.monotonic() < end:
-        first, *others = map(seconds, sessions)
-        ratios.append([other / first for other in others])
-    medians = np.median(ratios, 0).tolist()
-    return [medians[distinct.index(model)] for model in contents]
+def divergences(original: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """KL(original || other) in nats, for each row of logits."""
+    p, q = (x - x.max(1, keepdims=True).astype(float) for x in (original, other))
+    p, q = (x - np.log(np.exp(x).sum(1, keepdims=True)) for x in (p, q))
+    return (np.exp(p) * (p - q)).sum(1)
 
 
 class Judge:
-    """Keeps logits in `store` by the file's content, for reruns and for tools that write the same file."""
+    def __init__(self, task: Task, original: Sequence[Path], test: list[Sample]) -> None:
+        self.task, self.test = task, test
+        self._original_files = original
+        sessions = list(map(OnnxRuntime, original))
+        self._originals = on_all_cores(partial(task.logits, sessions), [sample.feeds for sample in test])
 
-    def __init__(self, task: Task, store: Path, most_validation: int | None, most_test: int | None) -> None:
-        self.original, self.store = task.model, store
-        self.validation = one_by_one(task.inputs("val", most_validation))
-        self.test = one_by_one(task.inputs("test", most_test))
-        self.labels = task.labels("test", most_test)
-        self.samples = [len(self.validation), len(self.test)]
-        store.mkdir(parents=True, exist_ok=True)
-
-    def logits(self, file: Path) -> list[np.ndarray]:
-        """On validation and on test."""
-        model = file.read_bytes()
-        path = self.store / f"{hashlib.sha256(model).hexdigest()[:16]}-{len(self.validation)}-{len(self.test)}.npy"
-        if not path.exists():
-            draft = self.store / "draft.npy"
-            np.save(draft, answers(model, self.validation + self.test))
-            draft.replace(path)
-        return np.split(np.load(path), [len(self.validation)])
-
-    def figures(self, file: Path) -> dict[str, object]:
-        """Fields of the file's row."""
-        (expected_validation, expected), (validation, test) = self.logits(self.original), self.logits(file)
-        if not (np.isfinite(validation).all() and np.isfinite(test).all()):
+    def figures(self, files: Sequence[Path]) -> dict[str, Any]:
+        sessions, logits = list(map(OnnxRuntime, files)), self._originals
+        if files != self._original_files:
+            logits = on_all_cores(partial(self.task.logits, sessions), [x.feeds for x in self.test], self._originals)
+        if not all(np.isfinite(x).all() for x in logits):
             raise ValueError("its answers are not finite")
+        part, whole = np.sum(on_all_cores(partial(self.task.count, sessions), self.test, self._originals, logits), 0)
+        load = load_cost(*(path.read_bytes() for path in files))
         return {
-            "size": file.stat().st_size / self.original.stat().st_size,
-            "validation_kl": mean_kl(expected_validation, validation),
-            "test_kl": mean_kl(expected, test),
-            "accuracy": 100 * float(np.mean(test.argmax(1) == self.labels)),
-            "agreement": 100 * float(np.mean(test.argmax(1) == expected.argmax(1))),
-            "samples": self.samples,
+            "bytes": sum(path.stat().st_size for path in files),
+            "kl": float(np.concatenate(on_all_cores(divergences, self._originals, logits)).mean()),
+            "figure": float(100 * part / whole),
+            "answers": hashlib.sha256(np.concatenate(logits)).hexdigest()[:12],
+            "load_s": round(load.seconds, 2),
+            "load_peak_bytes": load.peak_bytes,
         }
+
+    def speeds(self, files: Mapping[str, Sequence[Path]], openvino: Sequence[str]) -> dict[str, dict[str, float]]:
+        """By tool and runtime, how many times faster than the original on ONNX Runtime. All take turns."""
+        models: dict[tuple[str, str], list[Session]] = {("", ""): list(map(OnnxRuntime, self._original_files))}
+        models |= {(tool, "speed"): list(map(OnnxRuntime, paths)) for tool, paths in files.items()}
+        models |= {(tool, "openvino_speed"): [OpenVino(*files[tool], self._shapes())] for tool in openvino}
+        feeds, original = self._median_sample()
+
+        def seconds(sessions: list[Session]) -> float:
+            if len(original) == 1:  # one call, for which it matters that the processor's caches hold the weights
+                self.task.logits(sessions, feeds, original)
+            start = time.perf_counter()
+            self.task.logits(sessions, feeds, original)
+            return time.perf_counter() - start
+
+        rounds, end = [], time.monotonic() + MIN_SECONDS
+        while len(rounds) < ROUNDS or time.monotonic() < end:
+            first, *others = map(seconds, models.values())
+            rounds.append([first / other for other in others])
+        speeds: dict[str, dict[str, float]] = {tool: {} for tool in files}
+        for (tool, field), speed in zip(list(models)[1:], np.median(rounds, 0).tolist(), strict=True):
+            speeds[tool][field] = round(speed, 3)
+        return speeds
+
+    def _median_sample(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """By the length of the original's answer, and then by the size of the inputs."""
+        pairs = [(sample.feeds, logits) for sample, logits in zip(self.test, self._originals, strict=True)]
+        pairs.sort(key=lambda pair: (len(pair[1]), sum(x.size for x in pair[0].values())))
+        return pairs[len(pairs) // 2]
+
+    def _shapes(self) -> dict[str, list[int]]:
+        shapes = {name: np.array([x.feeds[name].shape for x in self.test]) for name in self.test[0].feeds}
+        return {name: np.where((x == x[0]).all(0), x[0], -1).tolist() for name, x in shapes.items()}

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
+from .job import Job
 from .resnet56 import ResNet56, from_onnx
-from .task import Task
 
 MACS = 0.5
-BATCH = 64
+BATCH, EPOCHS = 64, 10
 STEPS = 40  # from all channels to none; importance is worked out anew at each
 ROUND_TO = 4  # other widths lose ONNX Runtime's blocked convolutions
 LEARNING_RATE = 2e-4  # at 1e-3, a short fine-tuning raises the KL on validation
@@ -78,33 +78,23 @@ def distil(module: ResNet56, original: ResNet56, images: Tensor, epochs: int) ->
     module.eval()
 
 
-def prune(task: Task, out: Path, epochs: int = 0) -> dict[str, object]:
-    """Tries each importance, with batch norms estimated anew, and keeps the one with the least KL on validation."""
+def prune_and_tune(job: Job, source: Path, target: Path) -> None:
+    """Tries each importance, with batch norms estimated anew, and tunes the one with the least KL on validation."""
     torch.manual_seed(0)
-    [(input_name, array)], [validation_array] = task.inputs("calib").items(), task.inputs("val").values()
-    images, validation = torch.from_numpy(array), torch.from_numpy(validation_array)
-    labels = torch.from_numpy(task.labels("calib")).long()
-    few = images[: task.calibration_samples]
-    batches = few.tensor_split(max(len(few) // BATCH, 1))
-    original = from_onnx(task.model, few)
+    images, validation = (
+        torch.cat([torch.from_numpy(sample.feeds["input"]) for sample in samples])
+        for samples in (job.calibration, job.validation)
+    )
+    labels, batches = torch.tensor([sample.truth for sample in job.calibration]), images.split(BATCH)
+    original = from_onnx(source, images)
     expected = log_probabilities(original, validation)
 
-    candidates = []
-    for importance in IMPORTANCES:
-        module = pruned(original, importance, images, labels)
+    def loss(module: ResNet56) -> float:
         update_bn(batches, module)
-        loss = kl(log_probabilities(module, validation), expected).item()
-        candidates.append((loss, f"{importance} importance", module))
-        print(f"{candidates[-1][1]}: KL {loss:.3f} on validation")
-    _, note, module = min(candidates, key=lambda candidate: candidate[0])
-    if epochs:
-        distil(module, original, images, epochs)
-        update_bn(batches, module)  # on images that are not shifted
-        note += f", {epochs} epochs"
-    names = {"input_names": [input_name], "output_names": ["logits"], "dynamic_axes": {input_name: {0: "batch"}}}
-    torch.onnx.export(module, (images[:1],), out, opset_version=17, dynamo=False, **names)
-    return {"macs": module.macs() / original.macs(), "note": note}
+        return kl(log_probabilities(module, validation), expected).item()
 
-
-def prune_and_tune(task: Task, out: Path) -> dict[str, object]:
-    return prune(task, out, task.epochs)
+    module = min((pruned(original, importance, images, labels) for importance in IMPORTANCES), key=loss)
+    distil(module, original, images, EPOCHS)
+    update_bn(batches, module)  # on images that are not shifted
+    names = {"input_names": ["input"], "output_names": ["logits"], "dynamic_axes": {"input": {0: "batch"}}}
+    torch.onnx.export(module, (images[:1],), target, opset_version=17, dynamo=False, **names)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .judging import answers
-from .task import one_by_one
+from .sessions import class_scores
 
 
 def normalised_convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -76,6 +75,6 @@ def from_onnx(path: Path, images: Tensor) -> ResNet56:
     for hook in hooks:
         hook.remove()
 
-    expected = answers(path.read_bytes(), one_by_one({graph.input[0].name: images[:16].numpy()}))
+    expected = class_scores(path.read_bytes(), [{"input": images[:16].numpy()}])
     torch.testing.assert_close(module(images[:16]), torch.from_numpy(expected), atol=1e-3, rtol=1e-3)
     return module

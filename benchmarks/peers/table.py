@@ -1,70 +1,118 @@
-"""The results in Markdown: each peer against graphpress, then every file's figures."""
+"""The peers' rows as the manual's tables."""
 
-from .matching import attempt, excess, rival
-from .rows import ORIGINAL, Row
+from dataclasses import dataclass
+from statistics import median
 
-COSTS = {"size": "size", "latency": "latency", "macs": "MACs"}
-LEGEND = """\
-Size and latency are fractions of the original's. KL is from the original's answers on test, in nats. Each peer is
-compared with the graphpress file that has the least KL on validation among those that are no larger and, within 3%, no
-slower; against Torch-Pruning it also has no more MACs. A cold run profiles the model, and a warm one reuses what it can
-of the earlier runs' profiles."""
+from ..tables import table, with_range
+from .cases import CASES
+from .contest import GRAPHPRESS, ORIGINAL, Row
+from .recipes import RECIPES
 
-
-def verdict(peer: Row, rows: list[Row]) -> tuple[Row | None, str]:
-    """The graphpress run that the peer is compared with, and how it does."""
-    if not peer.measured:
-        return None, "no file to compare with"
-    best, run = rival(peer, rows), attempt(peer, rows)
-    if best and best.test_kl < peer.test_kl:
-        return best, "wins"
-    if not (best or run):
-        return None, "not run"
-    over = excess(run, peer) if run and run.measured else {}
-    reasons = [run and run.failure, *(f"{ratio:.2f} times the {COSTS[name]}" for name, ratio in over.items())]
-    why = ", ".join(filter(None, reasons))
-    return (run, f"**loses**: {why}") if why else (best, "**loses**")
+NOISE = 1.03  # of a timing
+Models = dict[str, dict[str, Row]]  # by case and tool
 
 
-def figures(row: Row | None) -> list[str]:
-    return [f"{row.size:.3f}", f"{row.latency:.3f}", f"{row.test_kl:.4f}"] if row and row.measured else [""] * 3
+@dataclass(frozen=True)
+class Entry:
+    """One line of a table: the seeds of graphpress, or a peer."""
+
+    title: str
+    rows: list[Row]
+
+    def middle(self, field: str) -> float:
+        return median(row[field] for row in self.rows)
+
+    def cell(self, field: str, form: str, unit: float = 1.0, ranged: bool = True) -> str:
+        if field not in self.rows[0]:
+            return ""
+        values = [row[field] / unit for row in self.rows]
+        return with_range(values if ranged else [median(values)], f"{{:{form}}}".format)
 
 
-def wall_time(row: Row | None) -> str:
-    if row is None or row.name == ORIGINAL:
-        return ""
-    return f"{row.seconds:.0f} s" + ((", cold" if row.cold else ", warm") if row.budgets else "")
+def entries(rows: dict[str, Row]) -> tuple[Entry, Entry, list[Entry]]:
+    """The original, graphpress and the peers. Peers whose files give the very same answers count as one."""
+    full = rows[ORIGINAL]["bytes"]
+    rows = {tool: row | ({} if row["failure"] else {"smaller": full / row["bytes"]}) for tool, row in rows.items()}
+    alike: dict[str, list[str]] = {}
+    for tool in (tool for tool in rows if tool in RECIPES):
+        alike.setdefault(rows[tool].get("answers", tool), []).append(tool)
+    peers = [Entry(", ".join(RECIPES[x].title for x in tools), [rows[tools[0]]]) for tools in alike.values()]
+    ours = Entry(GRAPHPRESS, [row for tool, row in rows.items() if tool.startswith(GRAPHPRESS)])
+    return Entry(ORIGINAL, [rows[ORIGINAL]]), ours, peers
 
 
-def markdown(head: list[str], alignment: str, lines: list[list[str]]) -> str:
-    rule = "|" + "".join("---:|" if side == "r" else "---|" for side in alignment)
-    first, *rest = (
-        "| " + " | ".join(" ".join(cell.replace("|", "/").split()) for cell in line) + " |" for line in (head, *lines)
+def losses(ours: Entry, peer: Entry) -> list[str]:
+    """The figures of the file in which the peer is ahead of graphpress's median."""
+    ahead = {
+        "size": peer.middle("smaller") > ours.middle("smaller"),
+        "speed": peer.middle("speed") > NOISE * ours.middle("speed"),
+        "KL": peer.middle("kl") < ours.middle("kl"),
+    }
+    return [name for name, is_ahead in ahead.items() if is_ahead]
+
+
+def _figures(entry: Entry) -> list[str]:
+    forms = {"smaller": ".1f", "speed": ".2f", "kl": ".3f", "figure": ".1f", "seconds": ".0f"}
+    return [entry.cell(field, form) for field, form in forms.items()]
+
+
+def _model_block(name: str, rows: dict[str, Row]) -> str:
+    case, (original, ours, peers) = CASES[name], entries(rows)
+    figure = f"{case.task.figure.capitalize()}, %"
+    lines = [["File", "Times smaller", "Times faster", "KL", figure, "Run, s", "Ahead of graphpress in"]]
+    lines += [[x.title, *_figures(x), ""] for x in (original, ours)]
+    for peer in peers:
+        failure = peer.rows[0]["failure"]
+        lines.append([peer.title, *_figures(peer), f"failed: {failure}" if failure else ", ".join(losses(ours, peer))])
+    samples = "{} samples to calibrate, {} to validate and {:,} to test.".format(*case.counts)
+    size = f"The original has {original.cell('bytes', '.3g', 1e6)} MB."
+    return f"```sh\n{' '.join(case.command)}\n```\n\n{samples} {size}\n\n{table(lines, (0, 6))}"
+
+
+def _headline(models: Models) -> str:
+    """The models that have several seeds, as medians."""
+    lines = [["Model", "File", "Times smaller", "Times faster", "KL", "Accuracy lost, points", "Run, s"]]
+    for name in (name for name in models if CASES[name].seeds > 1):
+        original, ours, peers = entries(models[name])
+        for first, title, x in ((CASES[name].title, "ONNX Runtime's INT8", peers[0]), ("", GRAPHPRESS, ours)):
+            lost = original.middle("figure") - x.middle("figure")
+            figures = f"{x.middle('smaller'):.1f}", f"{x.middle('speed'):.2f}", f"{x.middle('kl'):.3f}", f"{lost:.1f}"
+            lines.append([first, title, *figures, f"{x.middle('seconds'):.0f}"])
+    return table(lines, (0, 1))
+
+
+def _score(models: Models) -> str:
+    pairs = [(ours, x) for _, ours, peers in map(entries, models.values()) for x in peers if not x.rows[0]["failure"]]
+    lost = [losses(*pair) for pair in pairs]
+    wins = {name: sum(name not in some for some in lost) for name in ("size", "speed", "KL")}
+    slower = sum(ours.middle("seconds") > peer.middle("seconds") for ours, peer in pairs)
+    return (
+        f"Against {len(pairs)} distinct files of other tools, on {len(models)} models, graphpress's file is smaller "
+        f"than {wins['size']}, has a lower KL than {wins['KL']}, and is at least as fast as {wins['speed']}. "
+        f"It does all three against {lost.count([])}. Its run takes longer than {slower} of theirs."
     )
-    return "\n".join([first, rule, *rest])
 
 
-def tables(models: dict[str, list[Row]]) -> str:
-    verdicts, files = [], []
-    for model, rows in models.items():
-        for row in sorted(rows, key=lambda row: (row.name != ORIGINAL, not row.is_peer, row.title)):
-            if row.is_peer:
-                run, outcome = verdict(row, rows)
-                verdicts.append(
-                    [model, row.title, *figures(row), wall_time(row), *figures(run), wall_time(run), outcome]
-                )
-            top_1 = [f"{row.accuracy:.1f}", f"{row.agreement:.1f}"] if row.measured else ["", ""]
-            notes = [*(f"--max-{name} {budget:.3f}" for name, budget in row.budgets.items()), row.note, row.failure]
-            if row.name == ORIGINAL:
-                notes.append("{} validation and {} test samples".format(*row.samples))
-            elif row.is_peer and row.macs:
-                notes.append(f"{row.macs:.3f} of the MACs")
-            files.append([model, row.title, *figures(row), *top_1, wall_time(row), "; ".join(filter(None, notes))])
-    sides = ["Size", "Latency", "KL", "Time", "graphpress: size", "Latency", "KL", "Time"]
-    columns = ["Size", "Latency", "KL", "Top-1, %", "Same top-1, %", "Time"]
-    parts = [
-        markdown(["Model", "Peer", *sides, "graphpress"], "llrrrrrrrrl", verdicts),
-        LEGEND,
-        markdown(["Model", "Tool", *columns, "Notes"], "llrrrrrrl", files),
-    ]
-    return "\n\n".join(parts) + "\n"
+def _openvino(models: Models) -> str:
+    lines = [["Model", "File", "On ONNX Runtime", "On OpenVINO"]]
+    for name, rows in models.items():
+        original, ours, peers = entries(rows)
+        for x in (x for x in (original, *peers, ours) if "openvino_speed" in x.rows[0]):
+            lines.append([CASES[name].title, x.title, x.cell("speed", ".2f"), x.cell("openvino_speed", ".2f")])
+    return table(lines, (0, 1))
+
+
+def _loading(models: Models) -> str:
+    titles = (ORIGINAL, "INT8", GRAPHPRESS)
+    lines = [["Model", *(f"Seconds, {title}" for title in titles), *(f"Peak MB, {title}" for title in titles)]]
+    for name, rows in models.items():
+        original, ours, peers = entries(rows)
+        files = original, peers[0], ours
+        seconds = [x.cell("load_s", ".2f", ranged=False) for x in files]
+        lines.append([CASES[name].title, *seconds, *(x.cell("load_peak_bytes", ".0f", 1e6, False) for x in files)])
+    return table(lines)
+
+
+def blocks(models: Models) -> dict[str, str]:
+    whole = {"headline": _headline, "score": _score, "openvino": _openvino, "loading": _loading}
+    return {name: write(models) for name, write in whole.items()} | {x: _model_block(x, models[x]) for x in models}
