@@ -1,4 +1,4 @@
-"""What the agent's network learns without prices: all four nnmodes are trained, then tested on unseen graphs."""
+"""What the agent's network learns without prices: three encoders are trained, then tested on unseen graphs."""
 
 import itertools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from graphpress.envs.compression import CompressionEnv
 from graphpress.graph.graph import Graph
 from graphpress.graph.json_form import read_graph
 from graphpress.graph.tables import Tables
-from graphpress.models.config import NNMODES, PPOConfig
+from graphpress.models.config import PPOConfig
 from graphpress.models.policy_file import policy_bytes
 from graphpress.models.ppo import PPO
 from graphpress.pretraining.families import interacting_graphs
@@ -35,6 +35,7 @@ EPISODES, SEEDS, TEST_GRAPHS = 28_800, range(3), 20
 REAL = {"resnet20_pairs": "ResNet-20", "resnet56_pairs": "ResNet-56"}
 PLANS, EXACT_SECONDS = 2000, 15
 ATTENTION = "ff_gnn_attention"
+NNMODES = ("simple_ff", "ff_gnn", ATTENTION)
 HEADLINE = {
     ATTENTION: ("the agent, from what it has learned alone", 1),
     "untrained, with prices": ("the agent with prices, untrained", 1),
