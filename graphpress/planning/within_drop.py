@@ -27,6 +27,7 @@ MAX_STEP = 10.0  # the factor by which the loss aimed at may grow or shrink from
 FIRST_LOSS = 1e-3  # the first round aims at INT8's loss, or at this where precision is not searched
 SAFETY = 0.9
 CLOSE_ENOUGH = 1.2  # a fifth more loss buys about 1% of the size
+RETREAT = 2.0  # while no plan has held, each further failure divides the next loss by this once more
 WORTH_A_ROUND, WORTH_A_SLOW_ROUND = 0.97, 0.92  # of the best cost so far, which the next plan must promise
 
 
@@ -143,7 +144,9 @@ class WithinDrop(Goal):
         points = [(loss, self._share_used(x.quality)) for x, loss in losses.items() if x.quality]
         wanted = min(max(SAFETY * _loss_at_limit(points), target / MAX_STEP), target * MAX_STEP)
         if wanted * CLOSE_ENOUGH >= high:
-            wanted = math.sqrt(low * high) if low else min(wanted, high / CLOSE_ENOUGH ** len(failed))
+            wanted = math.sqrt(low * high) if low else min(wanted, high / CLOSE_ENOUGH)
+        if not accepted and len(failed) > 1:  # a noisy drop can keep promising that the limit is near
+            wanted = min(wanted, high / RETREAT ** (len(failed) - 1))
         while any(1 / CLOSE_ENOUGH < wanted / loss < CLOSE_ENOUGH for loss in unlucky):
             wanted /= CLOSE_ENOUGH
         return wanted
