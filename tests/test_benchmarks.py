@@ -22,7 +22,7 @@ from tests.support.commands import run
 
 
 def row(size=25, speed=2.0, kl=0.05, answers="a"):
-    figures = {"figure": 90, "seconds": 5, "load_s": 1, "load_peak_bytes": 1e6}
+    figures = {"figure": 90, "seconds": 5, "load_s": 1, "load_peak_bytes": 1e6, "closing": ["Done."]}
     return {"failure": "", "bytes": size, "speed": speed, "kl": kl, "answers": answers, **figures}
 
 

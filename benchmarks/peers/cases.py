@@ -13,7 +13,7 @@ class Case:
     task: type[Task]
     data: str  # the name of the folder that graphpress is given
     counts: tuple[int, int, int]  # of the samples for calibration, validation and test
-    peers: tuple[str, ...]  # the first is the one line of ONNX Runtime's quantiser that its documentation advises
+    peers: tuple[str, ...]  # the first is the INT8 that ONNX Runtime's documentation advises for such a model
     flags: tuple[str, ...] = ()
     seeds: int = 1
 

@@ -14,6 +14,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
+from huggingface_hub.constants import HF_HOME
+
 from ..steps import ROOT, kept
 from .cases import Case
 from .job import Job
@@ -60,13 +63,14 @@ class Contest:
 
     def run_graphpress(self, tool: str, seed: int) -> Row:
         with tempfile.TemporaryDirectory() as empty:
-            from huggingface_hub.constants import HF_HOME
-
             words = ["-m", *self.case.command, "--seed", seed, "--out", tool]
             row = timed_process(words, self.folder / tool, XDG_CACHE_HOME=empty, HF_HOME=HF_HOME)
         if row["failure"]:
             raise SystemExit(f"graphpress ended with {row['failure']}. See {self.folder / tool}.log")
-        return row | {"method": json.loads((self.folder / tool / "result.json").read_bytes())["method"]}
+        paragraphs = (self.folder / f"{tool}.log").read_text(encoding="utf-8").split("\n\n")
+        closing = [text for text in paragraphs[1:] if "(measured). " in text or text.startswith("Beside")]
+        method = json.loads((self.folder / tool / "result.json").read_bytes())["method"]
+        return row | {"method": method, "closing": closing}
 
     def run_peer(self, tool: str) -> Row:
         splits = (self.task.read(self.folder / self.case.data, split) for split in ("calib", "val"))
@@ -104,9 +108,7 @@ class Contest:
 
 def measure(case: Case, samples: Path, folder: Path) -> dict[str, Row]:
     """By tool. No download counts in a time."""
-    if not case.model.endswith(".onnx") and not Path(case.model).exists():
-        from huggingface_hub import snapshot_download
-
+    if not case.model.endswith(".onnx"):
         snapshot_download(case.model, allow_patterns=["*.json", "*.txt", "*.model", "*.jinja", "model.safetensors"])
     contest = Contest(case, case.task(case.model), folder)
     kept(folder / "samples.json", partial(contest.draw_samples, samples / case.task.source))

@@ -1,5 +1,6 @@
 """The peers' rows as the manual's tables."""
 
+import textwrap
 from dataclasses import dataclass
 from statistics import median
 
@@ -69,6 +70,13 @@ def _model_block(name: str, rows: dict[str, Row]) -> str:
     return f"```sh\n{' '.join(case.command)}\n```\n\n{samples} {size}\n\n{table(lines, (0, 6))}"
 
 
+def _example(rows: dict[str, Row]) -> str:
+    """Of the first model, with the first seed."""
+    verdict, *tables = rows[f"{GRAPHPRESS}-0"]["closing"]
+    command = " ".join(next(iter(CASES.values())).command)
+    return "\n".join(["```console", f"$ {command}", "...", textwrap.fill(verdict, 100), "...", *tables, "```"])
+
+
 def _headline(models: Models) -> str:
     """The models that have several seeds, as medians."""
     lines = [["Model", "File", "Times smaller", "Times faster", "KL", "Accuracy lost, points", "Run, s"]]
@@ -115,4 +123,5 @@ def _loading(models: Models) -> str:
 
 def blocks(models: Models) -> dict[str, str]:
     whole = {"headline": _headline, "score": _score, "openvino": _openvino, "loading": _loading}
-    return {name: write(models) for name, write in whole.items()} | {x: _model_block(x, models[x]) for x in models}
+    texts = {name: write(models) for name, write in whole.items()} | {x: _model_block(x, models[x]) for x in models}
+    return texts | {"example": _example(next(iter(models.values())))}
