@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-from graphpress.envs.compression import CompressionEnv, NoPlanFits
 from graphpress.envs.feasible_plans import any_plan_fits
 from graphpress.errors import BudgetError
 from graphpress.graph.budgets import with_latency_times, with_noise
@@ -14,7 +11,7 @@ from graphpress.planning.goal import Goal
 from graphpress.planning.loop import Menus, Rounds
 from graphpress.planning.speed import aim_towards_int8, latency_aim, loss_per_ms
 from graphpress.planning.trial import NO_UNIFORM_PLAN, Trial, overshoot
-from graphpress.planning.work_cuts import menus_with_fewer_positions
+from graphpress.planning.work_cuts import least_loss, menus_with_fewer_positions
 
 ROUNDS = 3
 MAX_ROUNDS = 7  # while no plan has met the budgets
@@ -59,12 +56,8 @@ def rank(trials: list[Trial], budgets: Costs, max_drop: float | None, price: flo
 
 
 def _least_loss(rounds: Rounds, budgets: Costs, menus: Menus | None = None) -> float:
-    """As predicted; infinite where no plan fits."""
     tables = rounds.restricted(menus) if menus else rounds.tables
-    try:
-        return CompressionEnv(tables, budgets, seconds=rounds.allowance.part("search").left_s).prices.level
-    except NoPlanFits:
-        return math.inf
+    return least_loss(tables, budgets, rounds.allowance.part("search").left_s)
 
 
 def _unasked_latency(rounds: Rounds, budgets: Costs, price: float) -> float | None:

@@ -40,18 +40,31 @@ def menus_with_fewer_positions(tables: Tables, budgets: Costs, seconds: float) -
     """
     graph = tables.graph
     menus = [list(range(len(node.options))) for node in graph.nodes]
-    lowering = {i: [n for n, x in enumerate(graph.nodes[i].options) if 0 < x.keep < 1] for i in _work_cuts(graph)}
-    lowering = {index: menu for index, menu in lowering.items() if menu and len(menus[index]) > 1}
+    lowering = [
+        (option.loss, index, number)
+        for index in _work_cuts(graph)
+        for number, option in enumerate(graph.nodes[index].options)
+        if 0 < option.keep < 1 and len(menus[index]) > 1
+    ]
     if not lowering:
         return None
-    forced = weighted(graph, UNMEASURED_WEIGHT, lowering).restricted([lowering.get(i, x) for i, x in enumerate(menus)])
+    hopeful, seconds = weighted(graph, UNMEASURED_WEIGHT, {index for _, index, _ in lowering}), seconds / len(lowering)
+    best, least = None, WORTH_MEASURING * least_loss(tables, budgets, seconds)
+    # Each is tried by itself. At the prices of all together, one can look best that is too slow without further cuts.
+    for own_loss, index, number in sorted(lowering):
+        if UNMEASURED_WEIGHT * own_loss < least < math.inf:
+            forced = [[number] if node == index else menu for node, menu in enumerate(menus)]
+            if (loss := least_loss(Tables(hopeful.restricted(forced)), budgets, seconds)) < least:
+                best, least = forced, loss
+    return best
+
+
+def least_loss(tables: Tables, budgets: Costs, seconds: float) -> float:
+    """As predicted; infinite where no plan fits."""
     try:
-        best, found = (CompressionEnv(x, budgets, seconds=seconds / 2).prices for x in (tables, Tables(forced)))
+        return CompressionEnv(tables, budgets, seconds=seconds).prices.level
     except NoPlanFits:
-        return None
-    if found.level > WORTH_MEASURING * best.level:
-        return None
-    return [[lowering[i][found.reference[i]]] if i in lowering else menu for i, menu in enumerate(menus)]
+        return math.inf
 
 
 def share_of_work_cuts(trial: Trial) -> float:

@@ -57,3 +57,13 @@ def test_a_resolution_is_measured_first_where_it_comes_near_the_best_prediction(
     ]
     tables = Tables(Graph((Node("conv", "Conv", tuple(layer)), Node("resolution", WIDTH, tuple(sizes))), ()))
     assert menus_with_fewer_positions(tables, {"latency_ms": ms}, 10) == menus
+
+
+def test_the_resolution_that_is_measured_first_meets_the_budget_without_a_ruinous_cut():
+    layer = Option("w7a8", 0.01, {"latency_ms": 10}), Option("ruin", 4, {"latency_ms": 8})
+    sizes = [
+        Option(f"scale{keep}", loss, {"latency_ms": 0}, keep=keep, multiplies={"conv": {"latency_ms": keep}})
+        for keep, loss in ((1, 0), (0.89, 0.02), (0.76, 0.2), (0.5, 0.9))
+    ]
+    tables = Tables(Graph((Node("conv", "Conv", layer), Node("resolution", WIDTH, tuple(sizes))), ()))
+    assert menus_with_fewer_positions(tables, {"latency_ms": 7.9}, 10) == [[0, 1], [2]]
