@@ -90,8 +90,9 @@ def played(problem: Callable[[], CompressionEnv], folder: Path) -> dict[str, Any
         return float(greedy_scores(PPO(env, 0, config), env).loss[0])
 
     def searched(method: str, seed: int) -> tuple[float, bool]:
+        """The loss, and whether it is proven to be the least."""
         searcher = METHODS[method](env, SearchConfig(PLANS, seed, params={"exact": {"seconds": EXACT_SECONDS}}))
-        return run_search(searcher, env, PLANS).loss, not searcher.remarks
+        return run_search(searcher, env, PLANS).loss, method == "exact" and not searcher.remarks
 
     losses = {
         nnmode: [greedy(PPOConfig(nnmode, model=folder / f"{nnmode}_{seed}.npz", prior="none")) for seed in SEEDS]
