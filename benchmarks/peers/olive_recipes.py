@@ -36,7 +36,9 @@ def static(job: Job, source: Path, target: Path) -> None:
 
     data = {"name": "calibration", "load_dataset_config": {"type": "calibration_samples"}}
     quantize = {"type": "OnnxStaticQuantization", "data_config": "calibration", "activation_type": "uint8"}
-    run(source, target, [quantize | {"per_channel": True, "reduce_range": saturates()}], data_configs=[data])
+    quantize |= {"per_channel": True, "reduce_range": saturates()}
+    quantize["prepare_qdq_config"] = False  # or Olive drops reduce_range, and its weights saturate
+    run(source, target, [quantize], data_configs=[data])
 
 
 def dynamic(job: Job, source: Path, target: Path) -> None:
