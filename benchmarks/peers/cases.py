@@ -38,7 +38,7 @@ CASES = {
         Reviews,
         "reviews",
         (512, 256, 872),
-        ("ort-dynamic", "ort-static", "ort-4bit", "olive-dynamic", "nncf"),
+        ("ort-dynamic", "ort-static", "ort-4bit", "olive-dynamic"),
         seeds=3,
     ),
     "whisper": Case(
@@ -48,7 +48,7 @@ CASES = {
         "clips",
         (32, 16, 48),
         ("ort-dynamic", "olive-dynamic"),
-        ("--max-size", "0.2"),
+        ("--max-size", "0.2", "--time-limit", "300"),
     ),
     "flan-t5": Case(
         "Flan-T5-small",
@@ -57,7 +57,7 @@ CASES = {
         "prompts",
         (128, 32, 64),
         ("ort-dynamic", "olive-dynamic"),
-        ("--max-size", "0.17"),
+        ("--max-size", "0.17", "--time-limit", "200"),
     ),
     "smollm2": Case(
         "SmolLM2-135M",
@@ -66,7 +66,7 @@ CASES = {
         "prompts",
         (128, 32, 20),
         ("ort-dynamic", "ort-4bit", "olive-4bit"),
-        ("--max-size", "0.17", "--ort-operators"),
+        ("--max-size", "0.17", "--ort-operators", "--time-limit", "400"),
     ),
     "resnet56": Case(
         "ResNet-56",

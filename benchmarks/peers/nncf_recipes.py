@@ -50,7 +50,6 @@ def with_accuracy_control(job: Job, source: Path, target: Path) -> None:
         max_drop=MAX_DROP,
         drop_type=nncf.DropType.ABSOLUTE,
         subset_size=len(job.calibration),
-        model_type=nncf.ModelType.TRANSFORMER if job.kind == "texts" else None,
         advanced_quantization_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
     )
     onnx.save(model, target)
