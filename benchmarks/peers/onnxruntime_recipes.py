@@ -26,12 +26,15 @@ class Samples(CalibrationDataReader):
 
 
 @contextmanager
-def preprocessed(source: Path) -> Iterator[Path]:
-    """This also folds the transpose of a tied table, without which the output layer would stay in float."""
+def preprocessed(job: Job, source: Path) -> Iterator[Path]:
+    """This also folds the transpose of a tied table, without which the output layer would stay in float.
+
+    The symbolic shapes of a cache take minutes to infer, and change no answer.
+    """
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         try:
-            quant_pre_process(source, path, auto_merge=True)
+            quant_pre_process(source, path, auto_merge=True, skip_symbolic_shape=job.kind == "generator")
         except Exception as error:  # symbolic inference raises bare exceptions for shapes that it cannot follow
             print(f"Pre-processing without symbolic shapes, after {error!r}")
             quant_pre_process(source, path, skip_symbolic_shape=True)
@@ -44,7 +47,7 @@ def static(job: Job, source: Path, target: Path) -> None:
         # Residual sums and the products' outputs hold outliers that eight bits cannot span.
         options = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]}
         scope = {"op_types_to_quantize": [*WEIGHTED, "Gemm"], "extra_options": options}
-    with preprocessed(source) as model:
+    with preprocessed(job, source) as model:
         quantize_static(
             model,
             target,
@@ -60,14 +63,14 @@ def static(job: Job, source: Path, target: Path) -> None:
 
 def dynamic(job: Job, source: Path, target: Path) -> None:
     options = {"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}
-    with preprocessed(source) as model:
+    with preprocessed(job, source) as model:
         quantize_dynamic(model, target, WEIGHTED, per_channel=True, reduce_range=saturates(), extra_options=options)
 
 
 def four_bits(job: Job, source: Path, target: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer  # needs onnx-ir
 
-    with preprocessed(source) as path:
+    with preprocessed(job, source) as path:
         model = onnx.load(path)
     quantizer = MatMulNBitsQuantizer(model, block_size=32, accuracy_level=4, op_types_to_quantize=tuple(WEIGHTED))
     quantizer.process()

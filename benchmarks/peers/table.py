@@ -37,7 +37,10 @@ def entries(rows: dict[str, Row]) -> tuple[Entry, Entry, list[Entry]]:
     alike: dict[str, list[str]] = {}
     for tool in (tool for tool in rows if tool in RECIPES):
         alike.setdefault(rows[tool].get("answers", tool), []).append(tool)
-    peers = [Entry(", ".join(RECIPES[x].title for x in tools), [rows[tools[0]]]) for tools in alike.values()]
+    peers = []
+    for tools in alike.values():
+        quickest = min((rows[tool] for tool in tools), key=lambda row: row["seconds"])
+        peers.append(Entry(", ".join(RECIPES[tool].title for tool in tools), [quickest]))
     ours = Entry(GRAPHPRESS, [row for tool, row in rows.items() if tool.startswith(GRAPHPRESS)])
     return Entry(ORIGINAL, [rows[ORIGINAL]]), ours, peers
 
