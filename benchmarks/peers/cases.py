@@ -75,6 +75,6 @@ CASES = {
         "samples",
         (512, 256, 1000),
         ("ort-static", "torch-pruning"),
-        ("--max-macs", "0.5"),
+        ("--max-macs", "0.5", "--time-limit", "120"),
     ),
 }
