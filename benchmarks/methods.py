@@ -1,15 +1,11 @@
 """Every search method on the shipped graphs of three real networks, through `graphpress compare`."""
 
-import csv
-import shutil
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .steps import ROOT, all_kept
+from .steps import ROOT, all_kept, csv_of_command
 from .tables import table, with_range
 
 GRAPHS = {"resnet50": "ResNet-50", "distilbert": "DistilBERT", "resnet18": "ResNet-18"}
@@ -18,13 +14,10 @@ Rows = dict[str, dict[str, list[float]]]  # by graph and method, each seed's per
 
 
 def compared(graph: str, out: Path) -> dict[str, list[float]]:
-    shutil.rmtree(out, ignore_errors=True)
-    words = ["compare", "--input", ROOT / "input_graphs" / f"{graph}.json", *FLAGS, "--quiet", "--out", out]
-    subprocess.run([sys.executable, "-m", "graphpress", *words], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    words = ["compare", "--input", ROOT / "input_graphs" / f"{graph}.json", *FLAGS, "--quiet"]
     gaps: dict[str, list[float]] = {}
-    with (out / "comparison.csv").open(encoding="utf-8-sig") as file:
-        for row in csv.DictReader(file):
-            gaps.setdefault(row["method"], []).append(round(100 * float(row["gap"]), 3))
+    for row in csv_of_command(words, out, "comparison.csv"):
+        gaps.setdefault(row["method"], []).append(round(100 * float(row["gap"]), 3))
     return gaps
 
 

@@ -1,6 +1,10 @@
 """Pieces of a benchmark that are kept once they are done, so that the same command goes on after an interruption."""
 
+import csv
 import json
+import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -28,6 +32,15 @@ def kept(path: Path, step: Step) -> Any:
         save(path, step())
         print(f"{path.parent.name}: {path.stem}", flush=True)
     return json.loads(path.read_bytes())
+
+
+def csv_of_command(words: list[str | Path], out: Path, file: str) -> list[dict[str, str]]:
+    """Runs graphpress afresh, and gives the rows of a file that it writes."""
+    shutil.rmtree(out, ignore_errors=True)
+    command = [sys.executable, "-m", "graphpress", *words, "--out", out]
+    subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    with (out / file).open(encoding="utf-8-sig") as rows:
+        return list(csv.DictReader(rows))
 
 
 def all_kept(folder: Path, steps: Mapping[str, Step]) -> dict[str, Any]:

@@ -1,15 +1,11 @@
 """The tuner's reference policies on every shipped scenario, through `graphpress tune evaluate`."""
 
-import csv
-import shutil
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from .steps import ROOT, all_kept
+from .steps import all_kept, csv_of_command
 from .tables import table
 
 POLICIES = ("exact", "ppo", "heuristic", "uniform", "random")
@@ -17,15 +13,15 @@ TIERS = ("easy", "medium", "hard")
 
 
 def played(policy: str, out: Path) -> list[dict[str, Any]]:
-    shutil.rmtree(out, ignore_errors=True)
-    words = ["tune", "evaluate", "--policy", policy, "--out", out]
-    subprocess.run([sys.executable, "-m", "graphpress", *words], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
-    with (out / "metrics.csv").open(encoding="utf-8-sig") as file:
-        return [
-            {"graph": x["model_id"], "tier": x["difficulty"], "passed": x["passed"] == "True"}
-            | {"reward": round(float(x["reward"]), 4)}
-            for x in csv.DictReader(file)
-        ]
+    return [
+        {
+            "graph": row["model_id"],
+            "tier": row["difficulty"],
+            "passed": row["passed"] == "True",
+            "reward": round(float(row["reward"]), 4),
+        }
+        for row in csv_of_command(["tune", "evaluate", "--policy", policy], out, "metrics.csv")
+    ]
 
 
 def measure(folder: Path) -> Any:
