@@ -60,7 +60,7 @@ def _fixed_values(network: Network, wanted: list[str]) -> dict[str, Array]:
 
 
 def _next_values(part: Network) -> dict[str, Array]:
-    shapes = _inferred_shapes(part)
+    shapes = inferred_shapes(part)
     sizes = {
         node.output[0]: shapes[node.input[0]][attribute(node, "start", 0) : attribute(node, "end")]
         for node in part.nodes
@@ -84,7 +84,7 @@ def _next_values(part: Network) -> dict[str, Array]:
     return found | {name: x for name, x in values.items() if x.size <= SMALL}
 
 
-def _inferred_shapes(part: Network) -> dict[str, Array]:
+def inferred_shapes(part: Network) -> dict[str, Array]:
     skeleton = skeleton_of(part)
     del skeleton.graph.output[:]  # their declared shapes are often wrong
     del skeleton.graph.initializer[: len(part.shell.graph.initializer)]  # a caller may feed other values for these

@@ -62,6 +62,8 @@ def profile_precision(work: Workload, space: SearchSpace, run: Run) -> Profile:
         for precision in rewriter.precisions_of(index):
             ms = latencies.by_kernel[index, precision.kernel(layer)]
             costs = {"bytes": sizes[index, precision], "latency_ms": short(ms), "macs": macs.get(index, 0)}
+            if stem := rewriter.stem(index, precision):
+                costs["macs"] = stem.macs(costs["macs"])
             of_weights, of_activations = found[index].losses(rewriter.quantized[index], precision)
             losses = {"weights": of_weights, "activations": of_activations}
             pairs.append(layer_option(layer, Setting(precision), losses, costs))

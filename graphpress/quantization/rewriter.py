@@ -19,6 +19,7 @@ from graphpress.network.mapped import in_one_piece
 from graphpress.network.network import Network, copy_node, is_op, reads, walk
 from graphpress.network.one_token import OneToken, find_one_token
 from graphpress.network.renaming import rename
+from graphpress.network.stems import Stem, find_stem
 from graphpress.network.tensor_info import TensorInfo
 from graphpress.network.trained_scales import MOVING_OPS, REQUANTISED_OPS, shields
 from graphpress.network.trimming import write_trimming
@@ -70,6 +71,15 @@ class Rewriter:
     def weight_names(self) -> set[str]:
         return {layer.weight for layer in self.layers}
 
+    @cached_property
+    def _stems(self) -> dict[int, Stem | None]:
+        convs = {i: self.network.nodes[x.positions[0]] for i, x in enumerate(self.layers) if x.kind == "conv"}
+        return {index: find_stem(self.network, conv) for index, conv in convs.items()}
+
+    def stem(self, index: int, precision: Precision) -> Stem | None:
+        """The kernel that such a form suits takes only signed weights."""
+        return self._stems.get(index) if precision.compute == "static" and not precision.unsigned else None
+
     def original(self, index: int) -> Precision:
         return original_precision(self.network.constants[self.layers[index].weight])
 
@@ -86,7 +96,7 @@ class Rewriter:
             bias = constants[layer.bias.name] if layer.bias else None
             matrix = matrix_again(layer, constants[layer.weight], bias, quantized)
             quantized.by_precision.update(round_matrix(matrix, [precision]))
-        return LayerWeight(layer, constants[layer.weight], precision, quantized)
+        return LayerWeight(layer, constants[layer.weight], precision, quantized, self.stem(index, precision))
 
     def round_ahead(self, precisions: Precisions) -> None:
         """On all cores, the largest first."""
@@ -214,12 +224,11 @@ class _Rewrite:
 
     def _write_in_int8(self, node: onnx.NodeProto, layers: list[int]) -> None:
         writer, clamped = self.writer, self.rewriter.flow.clamped
-        for slot, name in enumerate(operands(node)):
-            if name not in clamped and name not in self.rounded:
-                # ONNX Runtime would quantise ahead of the pooling, and pool bytes in a layout that is 20 times slower.
-                copied = writer.op("Sum", name) if name in self.pooled else name
-                self.rounded[name] = self._round(copied, name)
-            node.input[slot] = self.rounded.get(name, name)
+        if layers and (stem := self.weights[layers[0]].stem):
+            node.input[0] = self._round(stem.write_input(writer, node.input[0]), node.input[0])
+            stem.adapt(node)
+        else:
+            self._round_operands(node)
         for index in layers:
             self._emit(node, index)
         results = {writer.fresh(): name for name in node.output if name not in clamped}
@@ -229,6 +238,14 @@ class _Rewrite:
         for unrounded, name in results.items():
             self.rounded[name] = self._round(unrounded, name, output=name)
             self.dequantised.add(name)
+
+    def _round_operands(self, node: onnx.NodeProto) -> None:
+        for slot, name in enumerate(operands(node)):
+            if name not in self.rewriter.flow.clamped and name not in self.rounded:
+                # ONNX Runtime would quantise ahead of the pooling, and pool bytes in a layout that is 20 times slower.
+                copied = self.writer.op("Sum", name) if name in self.pooled else name
+                self.rounded[name] = self._round(copied, name)
+            node.input[slot] = self.rounded.get(name, name)
 
     def _round(self, source: str, tensor: str, output: str = "") -> str:
         """A Q/DQ pair with the scale of the original's `tensor`."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from graphpress.graph.setting_name import Compute, PrecisionName
 from graphpress.network.external import Keep
 from graphpress.network.layers import Layer
+from graphpress.network.stems import Stem
 from graphpress.network.writer import Writer
 from graphpress.quantization.activations import ActivationScale
 from graphpress.quantization.gptq import Factors, Rounding, storable
@@ -230,6 +231,7 @@ class LayerWeight:
     original: Array
     precision: Precision
     quantized: QuantizedWeights
+    stem: Stem | None = None  # the form that its convolution takes at this precision, if not the plain one
 
     @property
     def stored(self) -> QuantizedWeight:

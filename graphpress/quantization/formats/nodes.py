@@ -112,7 +112,10 @@ def write_int8_conv_operands(writer: Writer, weight: LayerWeight) -> list[str]:
     stored = weight.stored
     scales = write_scales(writer, stored)
     zeros = writer.op("Expand", write_weight_zero(writer, weight), writer.op("Shape", scales))
-    operands = [writer.op("DequantizeLinear", write_integers(writer, weight), scales, zeros, axis=0)]
+    integers = write_integers(writer, weight)
+    if weight.stem:
+        integers = weight.stem.write_weight(writer, integers)
+    operands = [writer.op("DequantizeLinear", integers, scales, zeros, axis=0)]
     if stored.bias is not None:
         assert weight.quantized.input_scale
         input_scale = np.float32(weight.quantized.input_scale.scale)
