@@ -12,7 +12,7 @@ from graphpress.errors import InputError
 from graphpress.measure.answers import Answer
 from graphpress.metrics.decisions import Decisions, changed_bound
 from graphpress.metrics.metric import WORST, Answers, Comparison, Metric
-from graphpress.metrics.quality import bound_of_mean, mean_of
+from graphpress.metrics.quality import Estimate, bound_of_mean, mean_of, share_of
 from graphpress.metrics.scales import Scales
 from graphpress.util.arrays import Array
 
@@ -85,7 +85,7 @@ class Ranking(Regression):
                 "Ranking needs queries with two or more candidates each. Name their column with --query-column, "
                 "give a 'queries' array, or use --metric regression."
             )
-        drop = mean_of(np.array(shares)).scaled(100)
+        drop = _share_of_pairs(np.array(shares), pairs)
         bound = changed_bound(queries, drop.value, pairs)
         return {"drop_name": "per cent of pairs in another order", "drop": drop, "bound": bound}
 
@@ -97,6 +97,13 @@ class Ranking(Regression):
         relevance = rows[:, -1] - (rows[:, 0] if rows.shape[1] > 1 else 0)  # of two classes, the second is "relevant"
         order = np.argsort(truth.queries, kind="stable")
         return np.split(relevance[order], np.flatnonzero(np.diff(truth.queries[order])) + 1)
+
+
+def _share_of_pairs(by_query: Array, pairs: int) -> Estimate:
+    """In per cent. A few queries may all be alike by chance, so the interval is no narrower than that of the pairs."""
+    mean = mean_of(by_query).scaled(100)
+    counted = share_of(np.arange(pairs) < round(by_query.mean() * pairs))
+    return Estimate(mean.value, min(mean.low, counted.low), max(mean.high, counted.high))
 
 
 def _leads(scores: Array) -> Array:

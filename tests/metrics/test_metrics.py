@@ -103,6 +103,13 @@ def test_ranking_counts_only_the_order_within_a_query():
         compare(before, asked="ranking")
 
 
+def test_no_swap_in_a_few_queries_leaves_the_interval_open():
+    scores = {"score": np.random.default_rng(0).standard_normal((60, 1))}
+    drop = compare(scores, scores, queries=np.repeat(np.arange(15), 4)).drop
+    assert (drop.value, drop.low) == (0, 0)
+    assert drop.high == pytest.approx(4.1, abs=0.1)  # Wilson's limit for none of 90 pairs
+
+
 def detector(layout, scale=640, scores=1.0, shift=0.0):
     """Each image has two objects, each found twice, among 60 candidates."""
     rng = np.random.default_rng(0)
