@@ -94,6 +94,7 @@ def class_indices(names: Iterable[str], context: Context, source: object) -> dic
         known = _indices(classes)
         if not (unknown := [name for name in names if _key(name) not in known]):
             context.progress.note(f"Classes of {source}: numbered as in {origin}.")
+            context.class_names = tuple(classes)
             return {name: known[_key(name)] for name in names}
     if all(re.fullmatch(r"-?[0-9]{1,9}", name.strip()) for name in names):
         if isinstance(source, Path) and source.is_dir() and names != sorted(names, key=int):

@@ -53,6 +53,7 @@ class Context:
     tokenizer: Any = None  # once it is loaded
     replying: Replying | None = None  # if the split being read is prompts
     guessed: set[str] = field(default_factory=set)  # of the split being read: its `order` of classes, its `scale`
+    class_names: tuple[str, ...] = ()  # the list by which named labels were numbered
     missing: dict[str, str] = field(default_factory=dict)  # by option, why the file that a plan names is not at hand
 
     @property

@@ -67,6 +67,7 @@ def read_samples(given: Given, context: Context, most: int) -> Fingerprinted:
         worth=int(min(worth, 64)),
         replying=context.replying,
         pads_left=getattr(context.tokenizer, "padding_side", "") == "left",
+        class_names=context.class_names,
         order_guessed="order" in context.guessed,
         scale_guessed="scale" in context.guessed,
         axes={} if samples.fed_back else batch_axes(context.inputs),

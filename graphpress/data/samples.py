@@ -46,6 +46,7 @@ class Samples:
     answer_tokens: int = 0  # once it has, only so many of each sample's last tokens are judged
     pads_left: bool = False  # whether padding goes before the text
     worth: int = 1  # how many samples one counts for, where a stage wants a certain number
+    class_names: tuple[str, ...] = ()  # in the model's order, where a list of them numbered the labels
     order_guessed: bool = False  # whether class names were numbered in sorted order, for want of a list
     scale_guessed: bool = False  # whether they are images of which nothing states how the pixels are scaled
     axes: BatchAxes = field(default_factory=dict)

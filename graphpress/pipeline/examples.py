@@ -68,7 +68,7 @@ def _texts(work: Workload, session: Session, one: Split, answers: tuple[Answer, 
         before, after = (decoded(feed[IDS][0, first : last + 1]) for first, last in spans)
         return sample, before, after
     assert isinstance(metric, Classes)
-    views, names = [metric.view(answer) for answer in answers], work.model.outputs.classes
+    views, names = [metric.view(answer) for answer in answers], one.samples.class_names or work.model.outputs.classes
     row = int((np.exp(views[0]) * (views[0] - views[1])).sum(1).argmax())  # of a text, the token that changed most
 
     def name_of(index: int) -> str:

@@ -154,6 +154,7 @@ def test_classes_come_from_the_list_beside_the_split_and_stray_files_are_passed_
     (tmp_path / "classes.txt").write_text("hen\ndog\ncat\n")
     samples = read(tmp_path / "val", floats(1, 1, 1), progress=(progress := quiet()), pixel_max=255)
     assert rows_of(samples) == [([[[0]]], 2), ([[[51]]], 2), ([[[255]]], 0)]
+    assert samples.class_names == ("hen", "dog", "cat")
     assert "1 image(s)" in progress.warnings[0] and "HEIC" not in progress.warnings[0]
     assert "outside the classes' folders" in progress.warnings[1]
 
