@@ -36,6 +36,8 @@ from graphpress.workload.workload import Workload
 
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
 SCALE_SAMPLES = 64
+LEAST_SAMPLES, FREE_MACS = 128, 2e11  # a refit takes no fewer samples than these, nor than so many MACs pay for
+ROWS_PER_INPUT, SERVED_WEIGHTS = 3, 0.85  # beyond that, as many as give this share of the weights so many rows
 MAX_CLIPPING = 16  # a scale may end up this much finer than the range seen while fitting
 Settings = dict[int, Setting]
 
@@ -50,7 +52,7 @@ def refit_layers(
     work: Workload, profile: Profile, plan: Array, settings: Settings, feeds: Samples, tick: Callable[[], object]
 ) -> Fitted:
     """`tick` is called after each layer. Those that need no refit keep the profile's rounding."""
-    cuts = profile.cuts(plan)
+    cuts, feeds = profile.cuts(plan), feeds.split(_feeds_needed(work, feeds))[0]
     fitting = _Fitting(work, profile.techniques.teacher(cuts), *profile.techniques.apply(cuts), feeds)
     needing = _needing_refits(work.model, fitting.editor, settings)
     profile.rewriter.round_ahead({index: x.precision for index, x in settings.items() if index not in needing})
@@ -69,6 +71,21 @@ def refit_layers(
                 fitting.editor.install(index, [weight.restored().astype(weight.original.dtype)], weight.stored.bias)
         tick()
     return Fitted(fitting.editor.finish(), quantized)
+
+
+def _feeds_needed(work: Workload, feeds: Samples) -> int:
+    """A layer gets a row from each position or token of a sample. Rows beyond a few per input gain nothing."""
+    model, real_share = work.model, feeds.real_share
+    least = max(feeds.feeds_for(LEAST_SAMPLES), FREE_MACS * work.serving.batch / (model.macs * real_share + 1))
+    needs, sizes = [], []
+    for layer in (layer for layer in model.layers if layer.refittable):
+        weight, output = model.network.constants[layer.weight], model.network.nodes[layer.positions[0]].output[0]
+        channels = weight.shape[layer.axis]
+        rows = math.prod(model.tensor_info.shapes[output]) / channels / work.serving.batch
+        needs.append(ROWS_PER_INPUT * weight.size / channels / max(rows * real_share, 1))
+        sizes.append(weight.size)
+    needed = np.quantile(needs, SERVED_WEIGHTS, method="inverted_cdf", weights=sizes) if needs else 0
+    return math.ceil(min(max(least, needed), len(feeds)))
 
 
 def _needing_refits(model: Model, editor: Editor, settings: Settings) -> set[int]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -12,6 +15,8 @@ from graphpress.util.parallel import MAX_WORKERS, parallel_map
 RIDGES = (1e-4, 3e-3, 0.05, 0.5, 10.0)
 AMPLE_ROWS = 4  # rows per input from which the ridge hardly matters
 HELD_OUT = 6  # with fewer, every sixth row chooses it
+JUDGING_CHANNELS = 128  # that stand for all in that choice
+SOLVED_AT_ONCE = 256  # channels
 
 
 def damped_factor(covariance: Tensor, ridge: float) -> Tensor:
@@ -75,18 +80,30 @@ class Regression:
             slope = torch.cat(list(parallel_map(slope_of, range(0, inputs, PANEL))), 1)
             ridge = usual_ridge(inputs, rows)
             if rows < AMPLE_ROWS * inputs:
+                some = slice(None, None, math.ceil(y.shape[2] / JUDGING_CHANNELS))
                 held = x[:, ::HELD_OUT] - x_mean[:, None]
-                ridge = _best_ridge(covariance, slope, rows, held, y[:, ::HELD_OUT] - held @ prior.mT)
-            weight = prior + torch.cholesky_solve(slope, damped_factor(covariance, ridge)).mT
+                residual = y[:, ::HELD_OUT, some] - product(held, prior[:, some].mT)
+                ridge = _best_ridge(covariance, slope[..., some], rows, held, residual)
+            weight = prior + _solved(damped_factor(covariance, ridge), slope).mT
         return weight, (y_mean - (weight @ x_mean[..., None])[..., 0]).flatten() if with_bias else None
+
+
+def _solved(factor: Tensor, sides: Tensor) -> Tensor:
+    """(factor factor')^-1 sides, with the columns shared among the cores."""
+    solve = partial(torch.cholesky_solve, input2=factor)
+    return torch.cat(list(parallel_map(solve, sides.split(SOLVED_AT_ONCE, 2))), 2)
 
 
 def _best_ridge(covariance: Tensor, slope: Tensor, rows: int, held: Tensor, residual: Tensor) -> float:
     """Solve without the held rows, from the strongest ridge down, for as long as their error falls."""
     others, slope = covariance - product(held.mT, held) / rows, slope - product(held.mT, residual) / rows
+
+    def error_at(ridge: float) -> float:
+        change = torch.cholesky_solve(slope, damped_factor(others, ridge))
+        return float((residual - product(held, change)).square().sum())
+
     best, least = 1e3, float(residual.square().sum())
-    for ridge in RIDGES[::-1]:
-        error = float((residual - held @ torch.cholesky_solve(slope, damped_factor(others, ridge))).square().sum())
+    for ridge, error in zip(RIDGES[::-1], parallel_map(error_at, RIDGES[::-1], 2, ahead=1), strict=True):
         if error > least:
             break
         best, least = ridge, error

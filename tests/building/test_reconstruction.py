@@ -4,7 +4,8 @@ from fractions import Fraction
 
 import pytest
 
-from graphpress.building.reconstruction import _needing_refits
+from graphpress.building import reconstruction
+from graphpress.building.reconstruction import _feeds_needed, _needing_refits
 from graphpress.quantization.formats.floats import FP32
 from graphpress.techniques.approximation import Setting
 from graphpress.techniques.editor import Editor
@@ -13,7 +14,7 @@ from graphpress.techniques.options import TechniqueOptions
 from graphpress.techniques.registry import Techniques
 from graphpress.techniques.resolution import resize
 from tests.support.problems import tiny
-from tests.support.workloads import workload_of
+from tests.support.workloads import loaded, workload_of
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +50,24 @@ def test_only_the_layers_that_have_something_to_make_up_for_are_refitted(work):
     assert refitted(resize(Fraction(3, 4))) == {0}
     assert refitted(resize(Fraction(3, 4)), low_rank=3) == {0, 3}
     assert refitted(resize(Fraction(3, 4), 2)) == {1, 2, 3}  # its blur goes on along the shortcut
+
+
+@pytest.mark.parametrize(("head", "wanted"), [(8, 3 * 32 * 9 // 36), (512, 3 * 32)])
+def test_a_refit_takes_the_samples_that_most_weights_need(tmp_path, monkeypatch, head, wanted):
+    net = tiny(
+        f"""g (float[n, 32, 8, 8] image) => (float[n, {head}] y) {{
+            a = Conv(image, w0)
+            b = GlobalAveragePool(a)
+            c = Flatten(b)
+            y = MatMul(c, w1)
+        }}""",
+        samples=200,
+        w0=(32, 32, 3, 3),
+        w1=(32, head),
+    )
+    with loaded(net, tmp_path) as work:
+        samples = work.calibration.samples
+        assert _feeds_needed(work, samples) == len(samples)  # all, as they cost so little
+        monkeypatch.setattr(reconstruction, "FREE_MACS", 0)
+        monkeypatch.setattr(reconstruction, "LEAST_SAMPLES", 1)
+        assert _feeds_needed(work, samples) == wanted
