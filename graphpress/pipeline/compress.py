@@ -19,7 +19,7 @@ from graphpress.planning.int8 import measure_int8
 from graphpress.planning.loop import Rounds
 from graphpress.planning.options import DEFAULT_BUDGETS
 from graphpress.planning.searches import Searches
-from graphpress.planning.steps import confirm, finetune_best, make_goal, search_rounds
+from graphpress.planning.steps import choose_plan, make_goal
 from graphpress.planning.structure import fewer_positions_suffice, wants_structure
 from graphpress.profiling.precision import profile_precision
 from graphpress.profiling.profile import Profile
@@ -48,9 +48,7 @@ def compress(asked: Request, searches: Searches, run: Run) -> Outcome:
         rounds = Rounds(evaluator, searches, request.goal.predictor, run)
         compares_plans = request.goal.pareto > 0 or len(request.search.methods) > 1
         with run.clock.interruptible(rounds.outlasts_interrupt):
-            ranking = search_rounds(goal, rounds, not compares_plans, run)
-            ranking, finetuning = finetune_best(ranking, goal, rounds, run)
-            best = confirm(ranking, goal, evaluator, run)
+            best, ranking, finetuning = choose_plan(goal, rounds, not compares_plans, run)
             return write_results(request, Outcome(best, ranking, goal, finetuning, int8=int8), rounds, run)
 
 

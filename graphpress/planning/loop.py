@@ -104,9 +104,23 @@ class Rounds:
             self.measure(Trial(tables=self.tables, **fields)) for fields in found[: 1 if clock.interrupted else None]
         ]
         if trials:
-            self.tables = Tables(correct_graph(self.evaluator.profile, list(self.evaluator.measured.values())))
+            self._correct()
         self.longest_s = max(self.longest_s, clock.worked_s - start_s)
         return trials
+
+    def take_timings(self, checked: Sequence[Trial]) -> None:
+        """Those of the last check replace the rounds' own."""
+        timings = {trial.plan.tobytes(): trial.timing for trial in checked if trial.timing}
+        for key, timing in timings.items():
+            plan, measured = self.evaluator.measured[key]
+            self.evaluator.measured[key] = plan, measured.retimed(timing)
+        for number, trial in enumerate(self.trials):
+            if trial.measured and (key := trial.plan.tobytes()) in timings:
+                self.trials[number] = replace(trial, measured=trial.measured.retimed(timings[key]))
+        self._correct()
+
+    def _correct(self) -> None:
+        self.tables = Tables(correct_graph(self.evaluator.profile, list(self.evaluator.measured.values())))
 
     def lighter(self, search_budgets: Costs, menus: Menus | None = None) -> Menus | None:
         """The menus, less what would take too much memory to load; None if nothing need be left out."""

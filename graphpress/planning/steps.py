@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from graphpress.graph.budgets import LATENCY_NOISE, resolve
+from graphpress.graph.budgets import LATENCY_NOISE, cost_text, resolve
 from graphpress.measure.spread import Timing
 from graphpress.planning.at_int8_speed import AtInt8Speed
 from graphpress.planning.evaluator import Evaluator
@@ -14,7 +14,7 @@ from graphpress.planning.int8 import Int8
 from graphpress.planning.loop import Rounds
 from graphpress.planning.options import GoalOptions
 from graphpress.planning.trial import Trial, overshoot
-from graphpress.planning.within_budgets import WithinBudgets
+from graphpress.planning.within_budgets import WithinBudgets, may_go_on
 from graphpress.planning.within_drop import WithinDrop
 from graphpress.profiling.profile import Profile
 from graphpress.run.services import Run
@@ -40,6 +40,21 @@ def make_goal(options: GoalOptions, work: Workload, profile: Profile, replay: bo
     if options.budgets:
         return WithinBudgets(*limits)
     return AtInt8Speed(*limits, options.minimize, int8) if options.is_default else WithinDrop(*limits, options.minimize)
+
+
+def choose_plan(
+    goal: Goal, rounds: Rounds, stops_early: bool, run: Run
+) -> tuple[Trial, list[Trial], Finetuning | None]:
+    """The plan to write, and the ranking that it is from. If it fitted only by a lucky timing, the rounds go on."""
+    while True:
+        ranking, finetuning = finetune_best(search_rounds(goal, rounds, stops_early, run), goal, rounds, run)
+        checked = last_checks(ranking, goal, rounds.evaluator, run)
+        best = min(checked, key=goal.overshoot, default=ranking[0])
+        was_lucky = goal.overshoot(ranking[0]) <= 1 < goal.overshoot(best) and best.timing and best.timing.steady
+        if not (was_lucky and isinstance(goal, WithinBudgets) and may_go_on(rounds)):
+            return best, ranking, finetuning
+        run.progress.note(f"  measured again: {cost_text('latency_ms', best.costs['latency_ms'])}, over the budget")
+        rounds.take_timings(checked)
 
 
 def search_rounds(goal: Goal, rounds: Rounds, stops_early: bool, run: Run) -> list[Trial]:
@@ -81,7 +96,7 @@ def finetune_best(ranking: list[Trial], goal: Goal, rounds: Rounds, run: Run) ->
     return ranking, None
 
 
-def confirm(ranking: list[Trial], goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
+def last_checks(ranking: list[Trial], goal: Goal, evaluator: Evaluator, run: Run) -> list[Trial]:
     """Latency is measured afresh on the bytes to be written, since a plan may have won on a lucky timing."""
     checked: list[Trial] = []
     chose_nothing = len(ranking) == 1 and "latency_ms" not in goal.budgets
@@ -92,7 +107,7 @@ def confirm(ranking: list[Trial], goal: Goal, evaluator: Evaluator, run: Run) ->
             if goal.overshoot(checked[-1]) <= 1 or goal.overshoot(trial) > 1:
                 break
         bar.update()
-    return min(checked, key=goal.overshoot, default=ranking[0])
+    return checked
 
 
 def _checked(trial: Trial, goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
@@ -112,7 +127,7 @@ def _checked(trial: Trial, goal: Goal, evaluator: Evaluator, run: Run) -> Trial:
         timings = [timing, *map(timed, range(1, LAST_CHECKS))]
         timings = sorted([x for x in timings if x.steady] or timings, key=lambda x: x.ms)
         timing = timings[len(timings) // 2]
-    return replace(trial, measured=replace(measured, costs=trial.costs | {"latency_ms": timing.ms}, timing=timing))
+    return replace(trial, measured=measured.retimed(timing))
 
 
 def _least_check_s(work: Workload) -> float:

@@ -22,6 +22,7 @@ from graphpress.techniques.redundancy import is_redundant, least_thinning_loss
 from graphpress.workload.workload import Workload
 
 STRUCTURE_TIME = 2.5  # the other profiles and one build take about this many times as long as the run so far
+TWO_ROUNDS_TIME = 4.0  # and with a second build, which a thinned plan often needs to meet a latency
 HOPEFULNESS = 4.5  # pruning ResNet-56 loses this many times the least that thinning could, and ResNet-18 more
 LOW_RATE, LOW_WIDTHS = "w1.75", ("w3", "w4")  # below this rate, or the mean of these widths, rounding is strained
 
@@ -43,7 +44,7 @@ def wants_structure(profile: Profile, work: Workload, space: SearchSpace, goal: 
             return False
         if goal.is_default and not is_redundant(profile.evidence(work), work.point_loss):
             return False
-        if not _has_time(run):
+        if not _has_time(run, STRUCTURE_TIME):
             run.progress.warn("The time limit left no room for pruning and low rank, which may give more here.")
             return False
         return True
@@ -76,7 +77,7 @@ def fewer_positions_suffice(profile: Profile, work: Workload, space: SearchSpace
         saved_macs = graph.original["macs"] - tables.totals(plan)[COLUMNS["macs"]]
         if saved_macs <= 0:
             return False
-        if not _has_time(run):
+        if not _has_time(run, TWO_ROUNDS_TIME):
             return True
         with run.clock.stage("ranking"):
             least = least_thinning_loss(profile.evidence(work), macs, float(saved_macs))
@@ -85,8 +86,8 @@ def fewer_positions_suffice(profile: Profile, work: Workload, space: SearchSpace
     return run.checkpoints.leaf("positions", suffice, run.cache.lineage, space.pins)
 
 
-def _has_time(run: Run) -> bool:
-    return run.clock.left_s >= STRUCTURE_TIME * run.clock.worked_s
+def _has_time(run: Run, times: float) -> bool:
+    return run.clock.left_s >= times * run.clock.worked_s
 
 
 def _with_margin(limits: Costs) -> Costs:

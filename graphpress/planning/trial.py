@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from graphpress.graph.graph import Costs, Graph
@@ -23,6 +23,9 @@ class Measurement:
     costs: Costs
     quality: Quality | None  # on validation; None without data
     timing: Timing | None = None  # of the latency, where that was timed
+
+    def retimed(self, timing: Timing) -> Measurement:
+        return replace(self, costs=self.costs | {"latency_ms": timing.ms}, timing=timing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,8 @@ INEXACT_SIZE_AIM = 0.997  # a refit may add input gains, external data adds its 
 FIRST_DOWNLOAD_AIM = 0.96  # a first prediction may be 3% low, and compressing one model can take a minute
 WORTH_A_ROUND = 0.9  # of the best loss so far, which the corrected graph must promise
 NOISY_LOSS = 2.0  # a plan that needs the allowance for noise wins only with this many times less loss
+ROOMY_SHARES = (0.9, 0.95)  # of a latency, which a search aims at if that costs little
+LOSS_FOR_ROOM = 1.03  # times the least loss
 HOPELESS = 1.2  # no correction of the graph brings a plan this far out inside
 
 
@@ -85,14 +87,27 @@ def _try_rounding_alone(rounds: Rounds, budgets: Costs, aims: Costs) -> None:
 def _try_fewer_positions(rounds: Rounds, aims: Costs) -> None:
     seconds = rounds.allowance.part("search").left_s
     if rounds.time_for_another and (menus := menus_with_fewer_positions(rounds.tables, aims, seconds)):
-        rounds.run_round(aims, menus)
+        rounds.run_round(_with_room(rounds, aims, menus), menus)
+
+
+def _with_room(rounds: Rounds, aims: Costs, menus: Menus | None = None) -> Costs:
+    """A search would spend the last of the latency on tiny gains, and risk a miss for them."""
+    if "latency_ms" not in aims:
+        return aims
+    most = LOSS_FOR_ROOM * _least_loss(rounds, aims, menus)
+    roomy = (with_latency_times(aims, share) for share in ROOMY_SHARES)
+    return next((x for x in roomy if _least_loss(rounds, x, menus) < most), aims)
+
+
+def may_go_on(rounds: Rounds) -> bool:
+    """Of a run that would otherwise fail. It may also spend the time that is kept for its closing checks."""
+    return rounds.count < MAX_ROUNDS and rounds.progress.clock.left_s > rounds.longest_s
 
 
 def _has_time(rounds: Rounds, budgets: Costs) -> bool:
-    """A run that would otherwise fail may also spend the time that is kept for its closing checks."""
     if any(overshoot(trial.costs, with_noise(budgets)) <= 1 for trial in rounds.trials):
         return rounds.time_for_another
-    return rounds.time_for_another or rounds.progress.clock.left_s > rounds.longest_s
+    return rounds.time_for_another or may_go_on(rounds)
 
 
 def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | None, price: float) -> None:
@@ -101,7 +116,7 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
     if "bytes" in aims and (refits or work.model.spill or work.deployment.size_as != "file"):
         aims["bytes"] *= INEXACT_SIZE_AIM
     learns = rounds.predictor != "none" and work.has_data  # whether a measurement corrects the losses
-    if refits:
+    if refits and not rounds.count:
         _try_rounding_alone(rounds, budgets, aims)
         _try_fewer_positions(rounds, with_latency_times(aims, 1 / rounds.margin))
     first = rounds.count
@@ -109,6 +124,7 @@ def _search_within_budgets(rounds: Rounds, budgets: Costs, max_drop: float | Non
         known, is_first = len(rounds.evaluator.measured), rounds.count == first
         # Pruned latencies are interpolated, and there may be time for only one build.
         asked = with_latency_times(aims, rounds.margin ** (-2 if refits and is_first else -1))
+        asked = _with_room(rounds, asked)
         if is_first and "bytes" in asked and work.deployment.size_as != "file":
             asked["bytes"] *= FIRST_DOWNLOAD_AIM
         # Speed that no budget asks for must not be what spoils the model.

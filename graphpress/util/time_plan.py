@@ -30,7 +30,16 @@ WEIGHTS = {
     "test": 20,
     "closing": 5,
 }
-STRUCTURE = ("ranking", "approximations' costs", "approximations' losses", "cuts' losses", "cuts' costs", "refits")
+STRUCTURE = (
+    "work cuts' losses",
+    "work cuts' costs",
+    "ranking",
+    "approximations' costs",
+    "approximations' losses",
+    "cuts' losses",
+    "cuts' costs",
+    "refits",
+)
 OPTIONAL = frozenset({*STRUCTURE, "INT8", "finetuning", "front", "test"})  # they count once a run expects them
 # A stage gets a moment even when the time is up, or a slow start would spoil a small model to save milliseconds.
 LEAST_S, LEAST_SHARE = 0.25, 0.01  # or this share of the limit, if that is less

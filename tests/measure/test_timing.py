@@ -11,8 +11,9 @@ from graphpress.graph.tables import Tables
 from graphpress.measure import timing
 from graphpress.measure.runtime import Runtime
 from graphpress.measure.spread import Timing, margin
+from graphpress.planning.evaluator import Evaluator
 from graphpress.planning.goal import Goal
-from graphpress.planning.steps import confirm
+from graphpress.planning.steps import last_checks
 from graphpress.planning.trial import Measurement, Trial
 from graphpress.report.summary import summary_text
 from graphpress.util.clock import Clock
@@ -66,7 +67,24 @@ def test_a_budget_holds_only_on_a_timing_that_settles_it(found, words):
 def test_one_noisy_check_does_not_fail_a_run(checks, kept_ms):
     evaluator = SimpleNamespace(timed_again=lambda trial, seconds, number: Timing(checks[number]))
     run = SimpleNamespace(clock=(clock := Clock()), progress=Progress(clock, quiet=True))
-    assert confirm([timed(Timing(9.5))], GOAL, evaluator, run).costs["latency_ms"] == kept_ms
+    (checked,) = last_checks([timed(Timing(9.5))], GOAL, evaluator, run)
+    assert checked.costs["latency_ms"] == kept_ms
+
+
+@pytest.mark.slow
+def test_a_plan_that_fitted_by_a_lucky_timing_is_followed_by_another_round(cnn_files, tmp_path, monkeypatch):
+    lucky = set()
+
+    def timed_again(evaluator, trial, *_):
+        if not lucky:
+            lucky.update(evaluator.measured)
+        return Timing(evaluator.work.original_ms * (2.2 if trial.plan.tobytes() in lucky else 1.9))
+
+    monkeypatch.setattr(Evaluator, "_timing", lambda evaluator, *_: Timing(1.9 * evaluator.work.original_ms))
+    monkeypatch.setattr(Evaluator, "timed_again", timed_again)
+    code, result = compress(cnn_files, tmp_path, "--max-latency", 2, "--max-size", 0.2, "--techniques", "all")
+    assert code == 0
+    assert result["costs"]["latency_ms"] == pytest.approx(1.9 * result["original"]["latency_ms"])
 
 
 @pytest.mark.slow

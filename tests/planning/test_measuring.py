@@ -14,8 +14,9 @@ from graphpress.metrics.choosing import choose_readings
 from graphpress.metrics.outputs import OutputInfo
 from graphpress.planning.correction import Term, fit_terms
 from graphpress.planning.trial import Trial
-from graphpress.planning.within_budgets import _has_time, rank
+from graphpress.planning.within_budgets import _has_time, _with_room, rank
 from graphpress.profiling.sensitivity import WEIGHT_PROBE, activation_precisions, rounding_probes
+from graphpress.util.clock import Clock
 from tests.support.problems import residual_cnn
 
 
@@ -55,5 +56,13 @@ def test_a_plan_in_the_noise_above_a_budget_wins_only_with_under_half_the_loss(m
 @pytest.mark.parametrize(("size", "left_s", "goes_on"), [(103, 100, True), (103, 80, False), (99, 100, False)])
 def test_a_run_with_no_plan_that_fits_spends_its_closing_time_on_another_round(size, left_s, goes_on):
     progress, trials = SimpleNamespace(clock=SimpleNamespace(left_s=left_s)), [SimpleNamespace(costs={"bytes": size})]
-    rounds = SimpleNamespace(time_for_another=False, longest_s=90, progress=progress, trials=trials)
+    rounds = SimpleNamespace(time_for_another=False, count=1, longest_s=90, progress=progress, trials=trials)
     assert _has_time(rounds, {"bytes": 100}) == goes_on
+
+
+@pytest.mark.parametrize(("quick_ms", "quick_loss", "aim_ms"), [(85, 1.01, 90), (93, 1.01, 95), (85, 1.5, 100)])
+def test_room_under_a_latency_is_taken_where_it_costs_little(quick_ms, quick_loss, aim_ms):
+    options = Option("slow", 1.0, {"latency_ms": 100}), Option("quick", quick_loss, {"latency_ms": quick_ms})
+    tables = Tables(Graph((Node("n", "Conv", options),), ()))
+    rounds = SimpleNamespace(tables=tables, allowance=Clock().allot("rounds"))
+    assert _with_room(rounds, {"latency_ms": 100}) == {"latency_ms": aim_ms}
