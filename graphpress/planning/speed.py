@@ -18,7 +18,8 @@ from graphpress.workload.workload import Workload
 
 WORTH = 0.7  # points of drop, for saving the original's whole time
 WORTH_SHARE = 0.3  # or, if that is more, this share of the loss that the budgets force anyway
-INT8_SHARES = (6.0, 3.0, 1.5)  # the same share, on the way to INT8's speed; the first that does not cost too much
+# On the way to INT8's speed, that share for saving INT8's whole time; the first that does not cost too much.
+INT8_SHARES = (6.0, 4.2, 3.0, 2.1, 1.5, 1.0)
 MOST_FOR_INT8 = 2.5  # times the least loss
 SLACK = 1.02  # so that the aim leaves the search some choice
 BISECTIONS = 3
@@ -40,10 +41,11 @@ def latency_aim(tables: Tables, budgets: Costs, price: float) -> float | None:
 
 def aim_towards_int8(tables: Tables, budgets: Costs, least_loss: float) -> float | None:
     """The latency, down to INT8's, that is worth its loss to a user who would otherwise take that file."""
+    int8_ms = float(int8_totals(tables)[COLUMNS["latency_ms"]])
     for share in INT8_SHARES if 0 < least_loss < math.inf else ():
-        found = _at_price(tables, budgets, share * least_loss / tables.original()["latency_ms"])
+        found = _at_price(tables, budgets, share * least_loss / int8_ms)
         if found and found[1] <= MOST_FOR_INT8 * least_loss:
-            return max(found[0], SLACK * float(int8_totals(tables)[COLUMNS["latency_ms"]]))
+            return max(found[0], SLACK * int8_ms)
     return None
 
 

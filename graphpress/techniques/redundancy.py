@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from graphpress.techniques.evidence import Evidence
 from graphpress.util.matmul import product
 from graphpress.util.parallel import parallel_map
 
-LAYERS = 6  # the largest, which stand for all
+LAYERS = 6  # that stand for all
 MAX_CHANNELS = 1024  # of which the eigenvalues are taken
 FREE_LOSS = 0.1  # of a point, for the whole network
 PAYING_SHARE = 1 / 3  # of the weights
@@ -22,13 +24,20 @@ def is_redundant(evidence: Evidence, point_loss: float) -> bool:
     """Whether many weights could go at almost no loss: dead inputs, or directions that a layer's outputs never take."""
     layers, constants = evidence.model.layers, evidence.model.network.constants
     sizes = {index: constants[layers[index].weight].size for index in _thinnable(evidence)}
-    largest = sorted(sizes, key=sizes.__getitem__)[-LAYERS:]
+    drawn = _spread_over_weights(sizes)
 
-    def spare_weights(index: int) -> float:
+    def spare_share(index: int) -> float:
         loss = FREE_LOSS * point_loss * sizes[index] / sum(sizes.values())
-        return sizes[index] * _spare_share(evidence, index, loss / (evidence.sensitivities[index] or 1e-30))
+        return drawn[index] / LAYERS * _spare_share(evidence, index, loss / (evidence.sensitivities[index] or 1e-30))
 
-    return sum(parallel_map(spare_weights, largest, 2)) > PAYING_SHARE * sum(sizes[index] for index in largest)
+    return sum(parallel_map(spare_share, drawn, 2)) > PAYING_SHARE
+
+
+def _spread_over_weights(sizes: dict[int, int]) -> Counter[int]:
+    """The layers of evenly spaced weights, with how often each is hit. Late layers have far more to spare."""
+    indices, ends = list(sizes), np.cumsum(list(sizes.values()))
+    places = (np.arange(LAYERS) + 0.5) / LAYERS * sum(sizes.values())
+    return Counter(indices[n] for n in np.searchsorted(ends, places)) if sizes else Counter()
 
 
 def _spare_share(evidence: Evidence, index: int, error: float) -> float:

@@ -7,6 +7,7 @@ from graphpress.planning import at_int8_speed, within_budgets, within_drop
 from graphpress.planning.front import plan_on_front
 from graphpress.planning.speed import SLACK, aim_towards_int8, latency_aim
 from graphpress.report.summary import summary_text
+from graphpress.techniques.redundancy import _spread_over_weights
 from graphpress.workload import loading
 from tests.support.commands import compress
 from tests.support.problems import tiny
@@ -27,6 +28,12 @@ def test_speed_is_taken_only_where_it_costs_little(int8_loss, aim_ms):
 def test_int8s_speed_is_worth_much_loss_and_more_speed_is_not(int8_loss, aim_ms):
     rows = ("fp32", 0, 800, 10), ("w4", 0.1, 100, 10), ("w7a8", 0.05, 175, 4), ("thin", int8_loss, 100, 1)
     assert (aim_towards_int8(one_node(*rows), {"bytes": 100}, 0.1) or SLACK * 10) == pytest.approx(SLACK * aim_ms)
+
+
+@pytest.mark.parametrize("float_ms", [8, 40])
+def test_what_int8s_speed_is_worth_does_not_depend_on_how_slow_floats_are(float_ms):
+    rows = ("fp32", 0, 800, float_ms), ("mixed", 0.1, 100, 5), ("w7a8", 0.05, 175, 4), ("w4a8", 0.2, 100, 4)
+    assert aim_towards_int8(one_node(*rows), {"bytes": 100}, 0.1) == pytest.approx(SLACK * 4)
 
 
 @pytest.mark.parametrize(("loss", "wanted"), [(0.03, "w4a8"), (0.015, "w7a8"), (0.005, "w7")])
@@ -62,6 +69,11 @@ def test_with_no_budget_pruning_is_profiled_only_where_much_is_redundant(dead, p
     text = "g (float[b, 64] x) => (float[b, 64] y) { a = MatMul(x, w0) h = Relu(a) y = MatMul(h, w1) }"
     _, result = compress(tiny(text, samples=1200, w0=w0, w1=(256, 64)).save(tmp_path), tmp_path / "run")
     assert ("pruning" in result["techniques"]) == prunes
+
+
+def test_redundancy_is_looked_for_all_over_the_model_and_by_size():
+    assert _spread_over_weights(dict.fromkeys(range(18), 100)) == dict.fromkeys(range(1, 18, 3), 1)
+    assert _spread_over_weights({3: 10, 5: 400, 9: 200}) == {5: 4, 9: 2}
 
 
 def test_speed_that_no_budget_asks_for_is_given_up_if_it_spoils_the_model(cnn_files, tmp_path, monkeypatch):
