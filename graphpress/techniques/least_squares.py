@@ -91,7 +91,7 @@ class Regression:
 def _solved(factor: Tensor, sides: Tensor) -> Tensor:
     """(factor factor')^-1 sides, with the columns shared among the cores."""
     solve = partial(torch.cholesky_solve, input2=factor)
-    return torch.cat(list(parallel_map(solve, sides.split(SOLVED_AT_ONCE, 2))), 2)
+    return torch.cat(list(parallel_map(solve, torch.split(sides, SOLVED_AT_ONCE, 2))), 2)
 
 
 def _best_ridge(covariance: Tensor, slope: Tensor, rows: int, held: Tensor, residual: Tensor) -> float:
