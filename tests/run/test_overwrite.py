@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import signal
 import sys
@@ -63,13 +64,17 @@ def test_a_command_replaces_its_own_files_and_no_others(line):
         put(f"out/{name}")
     mine = content()
     assert overwrite(line) == 0
-    count = len(content())
+    entries = set(Path("out").iterdir())
     put(f"out/{COMMANDS[line]}", "stale")
+    for name in content():
+        os.utime(name, (0, 0))
     assert main(f"{line} --out out".split()) == 2
     assert overwrite(line) == 0
     assert Path("out", COMMANDS[line]).read_bytes() != b"stale"
     assert mine.items() <= content().items()
-    assert len(content()) == count
+    # Timings decide how many rounds there are, and so how many logs.
+    assert {name for name in content() if not Path(name).stat().st_mtime} == mine.keys()
+    assert set(Path("out").iterdir()) == entries
     assert not Path("out/attempt").exists()
 
 
