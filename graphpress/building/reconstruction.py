@@ -37,7 +37,7 @@ from graphpress.workload.workload import Workload
 STATE_BYTES = 6e8  # for the original's activations; the compressed network's take at most as much again
 SCALE_SAMPLES = 64
 LEAST_SAMPLES, FREE_MACS = 128, 2e11  # a refit takes no fewer samples than these, nor than so many MACs pay for
-ROWS_PER_INPUT, SERVED_WEIGHTS = 3, 0.85  # beyond that, as many as give this share of the weights so many rows
+ENOUGH_ROWS, SERVED_WEIGHTS = 3, 0.85  # beyond that, as many as give this share of the weights so many rows per input
 MAX_CLIPPING = 16  # a scale may end up this much finer than the range seen while fitting
 Settings = dict[int, Setting]
 
@@ -74,7 +74,7 @@ def refit_layers(
 
 
 def _feeds_needed(work: Workload, feeds: Samples) -> int:
-    """A layer gets a row from each position or token of a sample. Rows beyond a few per input gain nothing."""
+    """A layer gets a row from each position or token of a sample."""
     model, real_share = work.model, feeds.real_share
     least = max(feeds.feeds_for(LEAST_SAMPLES), FREE_MACS * work.serving.batch / (model.macs * real_share + 1))
     needs, sizes = [], []
@@ -82,7 +82,7 @@ def _feeds_needed(work: Workload, feeds: Samples) -> int:
         weight, output = model.network.constants[layer.weight], model.network.nodes[layer.positions[0]].output[0]
         channels = weight.shape[layer.axis]
         rows = math.prod(model.tensor_info.shapes[output]) / channels / work.serving.batch
-        needs.append(ROWS_PER_INPUT * weight.size / channels / max(rows * real_share, 1))
+        needs.append(ENOUGH_ROWS * weight.size / channels / max(rows * real_share, 1))
         sizes.append(weight.size)
     needed = np.quantile(needs, SERVED_WEIGHTS, method="inverted_cdf", weights=sizes) if needs else 0
     return math.ceil(min(max(least, needed), len(feeds)))
